@@ -4,8 +4,18 @@ from callbacks.box_pictures import BoxPictures
 from callbacks.checkpoints import Checkpoints
 from callbacks.class_pictures import ClassPictures
 from callbacks.distillation import Distillation
+from callbacks.lane_pictures import LanePictures
 from callbacks.mask_pictures import MaskPictures
 from callbacks.progress import Progress
 from callbacks.token_similarity import TokenSimilarity
 
-__all__ = ["BoxPictures", "Checkpoints", "ClassPictures", "Distillation", "MaskPictures", "Progress", "TokenSimilarity"]
+__all__ = [
+    "BoxPictures",
+    "Checkpoints",
+    "ClassPictures",
+    "Distillation",
+    "LanePictures",
+    "MaskPictures",
+    "Progress",
+    "TokenSimilarity",
+]

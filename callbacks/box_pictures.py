@@ -2,16 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import Trainer
 from PIL import Image, ImageDraw, ImageFont
-from torch import Tensor
 
-from callbacks.sheets import Line, class_colour, contact_sheet, drawable_name, image_loggers, publish, thumbnail
+from callbacks.scene_pictures import ScenePictures
+from callbacks.sheets import Line, class_colour, drawable_name, image_loggers
 from vitrail_core.boxes import to_corners
-from vitrail_core.errors import require
 from vitrail_core.exchange import PADDING, BoxFacts
-
-TILE, COLUMNS = 288, 4
 
 
 class Mark(NamedTuple):
@@ -20,61 +17,42 @@ class Mark(NamedTuple):
     score: float | None = None
 
 
-class BoxPictures(Callback):
-    """Draw the first training images with their targets and, at each validation, the first images' detections.
+Scene = tuple[Image.Image, list[Mark], list[Mark]]
+"""The picture, what was found, and what is annotated."""
 
-    Detections that score at least `threshold` are coloured by class, and true boxes are thin and white. Sheets go to
-    `pictures/` in the trainer's root folder. Loggers that take images also get W&B's interactive boxes.
+
+class BoxPictures(ScenePictures[Scene]):
+    """Detections that score at least `threshold` are coloured by class, and true boxes are thin and white.
+
+    Loggers that take images also get W&B's interactive boxes.
     """
 
     def __init__(self, facts: BoxFacts, count: int = 8, threshold: float = 0.5) -> None:
-        require(count > 0, "count must be positive")
-        self.facts, self.count, self.threshold = facts, count, threshold
-        self._training: list[Image.Image] = []
-        self._scenes: list[tuple[Image.Image, list[Mark], list[Mark]]] = []
+        super().__init__(facts, count)
+        self.threshold = threshold
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        if trainer.global_step > 0 or not trainer.is_global_zero:
-            return
-        labels, boxes, counts, *_ = batch.targets
-        for place, image in enumerate(batch.images[: self.count - len(self._training)]):
-            height, width = image.shape[1:] if batch.sizes is None else batch.sizes[place].tolist()
-            marks = list(map(Mark, to_corners(boxes[place, : counts[place]]).tolist(), labels[place].tolist()))
-            self._training.append(self._drawn(self._picture(image[:, :height, :width]), marks, []))
-        if batch_idx == trainer.accumulate_grad_batches - 1:
-            publish(trainer, "training_batch", contact_sheet(self._training, [[]] * len(self._training), TILE, COLUMNS))
+    def training_picture(self, batch: Any, place: int) -> Image.Image:
+        image, (labels, boxes, counts, *_) = batch.images[place], batch.targets
+        height, width = image.shape[1:] if batch.sizes is None else batch.sizes[place].tolist()
+        marks = list(map(Mark, to_corners(boxes[place, : counts[place]]).tolist(), labels[place].tolist()))
+        return self._drawn(self.picture(image[:, :height, :width]), marks, [])
 
-    def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        for place in range(min(self.count - len(self._scenes), len(batch.images)) if trainer.is_global_zero else 0):
-            boxes, scores, labels = (part[place].tolist() for part in outputs["detections"])
-            found = [
-                Mark(box, label, score)
-                for box, score, label in zip(boxes, scores, labels, strict=True)
-                if score >= self.threshold and label != PADDING and self.facts.class_ids[label] is not None
-            ]
-            self._scenes.append((self._picture(batch.images[place]), found, self._truth(batch.indices[place])))
+    def scene(self, outputs: Any, batch: Any, place: int) -> Scene:
+        boxes, scores, labels = (part[place].tolist() for part in outputs["detections"])
+        found = [
+            Mark(box, label, score)
+            for box, score, label in zip(boxes, scores, labels, strict=True)
+            if score >= self.threshold and label != PADDING and self.facts.class_ids[label] is not None
+        ]
+        return self.picture(batch.images[place]), found, self._truth(batch.indices[place])
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        scenes, self._scenes = self._scenes, []
-        if not scenes:
-            return
+    def show(self, trainer: Trainer, scenes: list[Scene]) -> None:
         captions = [[Line(f"{len(found)} found, {len(truth)} annotated")] for _, found, truth in scenes]
-        publish(trainer, "predictions", contact_sheet([self._drawn(*each) for each in scenes], captions, TILE, COLUMNS))
+        self.publish(trainer, "predictions", [self._drawn(*each) for each in scenes], captions)
         for logger in image_loggers(trainer):
             for place, (picture, found, truth) in enumerate(scenes):
                 overlay = {"found": self._overlay(found), "annotated": self._overlay(truth)}
                 logger.log_image(f"boxes/{place}", [picture], step=trainer.global_step, boxes=[overlay])
-
-    def _picture(self, image: Tensor) -> Image.Image:
-        return thumbnail(image, self.facts.preprocessing, TILE)
 
     def _truth(self, index: int) -> list[Mark]:
         truth = self.facts.truth

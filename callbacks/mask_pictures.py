@@ -4,73 +4,54 @@ from typing import Any
 
 import numpy as np
 from hotcoco import mask as rle
-from lightning import Callback, LightningModule, Trainer
+from lightning import Trainer
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from callbacks.sheets import Line, class_colour, contact_sheet, drawable_name, image_loggers, publish, thumbnail
-from vitrail_core.errors import require
+from callbacks.scene_pictures import ScenePictures
+from callbacks.sheets import Line, class_colour, drawable_name, image_loggers
 from vitrail_core.exchange import DatasetFacts, Objects, SemanticFacts
 from vitrail_core.inference.instances import Instances
 from vitrail_core.segments import Segments
 
-TILE, COLUMNS = 288, 4
 OPACITY, SMALLEST_NAMED = 0.55, 0.01
 MOST_CLASSES_IN_WANDB = 255
 
+Scene = tuple[Image.Image, dict[str, Segments]]
 
-class MaskPictures(Callback):
-    """Draw the first training images with their targets and, at each validation, the first answers beside the truth.
 
-    Instances are drawn if they score at least `threshold`. Sheets go to `pictures/` in the trainer's root folder.
+class MaskPictures(ScenePictures[Scene]):
+    """Answers are drawn beside the truth, and instances only if they score at least `threshold`.
+
     Loggers that take images also get W&B's interactive masks.
     """
 
     def __init__(self, facts: DatasetFacts, count: int = 8, threshold: float = 0.3) -> None:
-        require(count > 0, "count must be positive")
-        self.facts: Any = facts
-        self.count, self.threshold = count, threshold
-        self._training: list[Image.Image] = []
-        self._scenes: list[tuple[Image.Image, dict[str, Segments]]] = []
+        super().__init__(facts, count)
+        self.threshold = threshold
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        if trainer.global_step > 0 or not trainer.is_global_zero:
-            return
-        for place, image in enumerate(batch.images[: self.count - len(self._training)]):
-            if isinstance(targets := batch.targets, Objects) and targets.masks is not None:
-                own = place, slice(targets.counts[place])
-                segments = _painted(targets.masks[own].cpu().numpy(), targets.labels[own].tolist(), image.shape[1:])
-            else:
-                segments = Segments(targets[place].cpu().numpy() + 1, np.arange(len(self.facts.classes)))
-            picture = thumbnail(image, self.facts.preprocessing, TILE)
-            self._training.append(self._drawn(picture, _fitted(segments, picture)))
-        if batch_idx == trainer.accumulate_grad_batches - 1:
-            publish(trainer, "training_batch", contact_sheet(self._training, [[]] * len(self._training), TILE, COLUMNS))
+    def training_picture(self, batch: Any, place: int) -> Image.Image:
+        image = batch.images[place]
+        if isinstance(targets := batch.targets, Objects) and targets.masks is not None:
+            own = place, slice(targets.counts[place])
+            segments = _painted(targets.masks[own].cpu().numpy(), targets.labels[own].tolist(), image.shape[1:])
+        else:
+            segments = Segments(targets[place].cpu().numpy() + 1, np.arange(len(self.facts.classes)))
+        picture = self.picture(image)
+        return self._drawn(picture, _fitted(segments, picture))
 
-    def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        for place in range(min(self.count - len(self._scenes), len(batch.images)) if trainer.is_global_zero else 0):
-            picture = thumbnail(batch.images[place], self.facts.preprocessing, TILE)
-            layers = {
-                "found": self._found(outputs["found"][place], batch.originals[place]),
-                "annotated": self._truth(batch, place),
-            }
-            self._scenes.append((picture, {name: _fitted(segments, picture) for name, segments in layers.items()}))
+    def scene(self, outputs: Any, batch: Any, place: int) -> Scene:
+        picture = self.picture(batch.images[place])
+        layers = {
+            "found": self._found(outputs["found"][place], batch.originals[place]),
+            "annotated": self._truth(batch, place),
+        }
+        return picture, {name: _fitted(segments, picture) for name, segments in layers.items()}
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        scenes, self._scenes = self._scenes, []
-        if not scenes:
-            return
+    def show(self, trainer: Trainer, scenes: list[Scene]) -> None:
         pictures = [self._drawn(picture, segments) for picture, layers in scenes for segments in layers.values()]
         captions = [[Line(name)] for _, layers in scenes for name in layers]
-        publish(trainer, "predictions", contact_sheet(pictures, captions, TILE, COLUMNS))
+        self.publish(trainer, "predictions", pictures, captions)
         names = {0: "none"} | {label + 1: name for label, name in enumerate(self.facts.classes) if name}
         for logger in image_loggers(trainer) if len(self.facts.classes) <= MOST_CLASSES_IN_WANDB else ():
             for place, (picture, layers) in enumerate(scenes):

@@ -48,7 +48,8 @@ def contact_sheet(
     pictures: Sequence[Image.Image], captions: Sequence[Sequence[Line]], tile: int = 144, columns: int = 8
 ) -> Image.Image:
     columns = min(columns, len(pictures))
-    width, height = tile + GAP, tile + GAP + LINE * max(map(len, captions))
+    tallest = max(tile * picture.height // max(picture.size) for picture in pictures)
+    width, height = tile + GAP, tallest + GAP + LINE * max(map(len, captions))
     sheet = Image.new("RGB", (GAP + columns * width, GAP + math.ceil(len(pictures) / columns) * height), "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
     for place, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):

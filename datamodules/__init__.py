@@ -9,6 +9,8 @@ from datamodules.imagenet.augmentation import Augmentation
 from datamodules.imagenet.datamodule import ImageNet
 from datamodules.loading import Loading
 from datamodules.transforms.views import MultiScale
+from datamodules.tusimple.datamodule import TuSimple
+from datamodules.tusimple.warps import RoadAugmentation
 
 __all__ = [
     "Ade20k",
@@ -19,5 +21,7 @@ __all__ = [
     "ImageNet",
     "Loading",
     "MultiScale",
+    "RoadAugmentation",
     "ScaledCrop",
+    "TuSimple",
 ]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +85,9 @@ class TrainOrder(NamedTuple):
     @property
     def share(self) -> float:
         return len(self.slots) * self.plan.parts / self.plan.batch_size
+
+    def dropout_seed(self, seed: int) -> int:
+        return Random(f"{seed} {self.step} {self.slots.start} batch").getrandbits(63)
 
 
 class EvalOrder(NamedTuple):

@@ -1,7 +1,6 @@
 """Micro-batches of whole scenes as a worker makes them, and their last steps on the device."""
 
 from collections.abc import Sequence
-from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +30,7 @@ class RawTrainBatch(NamedTuple):
         """Padding has the grey level `fill`, or else is zero once normalised."""
         sizes = torch.tensor([image.shape[:2] for image in images])
         blank = fill is None and any(image.shape[:2] != frame for image in images)
-        own_seed = Random(f"{seed} {order.step} {order.slots.start} batch").getrandbits(63)
+        own_seed = order.dropout_seed(seed)
         return cls(stacked(images, (*frame, 3), fill or 0), sizes if blank else None, targets, order.share, own_seed)
 
     def finish(self, facts: DatasetFacts) -> SceneTrainBatch:

@@ -2,6 +2,7 @@
 
 from lit_modules.classification import Classification
 from lit_modules.detection import Detection
+from lit_modules.lanes import LaneDetection
 from lit_modules.segmentation import InstanceSegmentation, PanopticSegmentation, SemanticSegmentation
 from lit_modules.task import Task
 
@@ -9,6 +10,7 @@ __all__ = [
     "Classification",
     "Detection",
     "InstanceSegmentation",
+    "LaneDetection",
     "PanopticSegmentation",
     "SemanticSegmentation",
     "Task",

@@ -63,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--data.crowds", metavar="HOW", help="'ignored' as in COCO, or ordinary 'objects'")
     score.add_argument("--data.class_list", metavar="FILE", help="for ade20k: the classes, one a line")
     score.add_argument("--data.ignore", metavar="VALUE", help="for ade20k: what marks a pixel that has no class")
+    score.add_argument("--model.tolerance", metavar="PX", help="for tusimple: how near a point must be (default: 20)")
     for run in (reproduce, evaluate, score):
         run.add_argument("--data.root", metavar="DIR", help="the folder as the dataset unpacks")
     return parser

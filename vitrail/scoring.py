@@ -82,12 +82,30 @@ def _score_semantic(predictions: Path, root: Path, options: Config) -> dict[str,
     return mean_iou(parts, legend.names)
 
 
+def _score_lanes(predictions: Path, root: Path, options: Config) -> dict[str, float]:
+    from vitrail_core.lanes.labels import read_labels, read_predictions
+    from vitrail_core.lanes.layout import find_labels
+    from vitrail_core.lanes.scores import SLOWEST, TOLERANCE, lane_count_warnings, lane_figures
+
+    if type(tolerance := options.get("model.tolerance", TOLERANCE)) not in (int, float) or not 0 < tolerance < 1e6:
+        raise InputError(f"model.tolerance should be a positive number of pixels, not {tolerance!r}.")
+    truth = read_labels(find_labels(root, "val", options.get("data.val_annotations"))[0])
+    found, times = read_predictions(predictions, truth)
+    say(f"{sum(map(len, found)):,} lanes in {len(truth):,} frames.")
+    for line in lane_count_warnings(truth):
+        say(f"Warning: {line}")
+    if slow := (times > SLOWEST).sum():
+        say(f"Warning: {slow:,} frame(s) have a run_time over {SLOWEST:g} ms, which forfeits them.")
+    return lane_figures(truth, found, tolerance, times)
+
+
 # Each dataset's scorer, and the options that only it takes.
 SCORERS: dict[str, tuple[Callable[[Path, Path, Config], dict[str, float]], tuple[str, ...]]] = {
     "coco": (partial(_score_objects, masks=False), ("model.max_detections", "data.crowds")),
     "coco-masks": (partial(_score_objects, masks=True), ("model.max_detections", "data.crowds")),
     "coco-panoptic": (_score_panoptic, ("data.crowds",)),
     "ade20k": (_score_semantic, ("data.class_list", "data.ignore")),
+    "tusimple": (_score_lanes, ("model.tolerance",)),
 }
 
 
@@ -105,7 +123,8 @@ def score(dataset: str, predictions: Path, overrides: Config, out: Path | None) 
         raise InputError(f"{folder.path} already holds results, which are never overwritten. Choose another --out.")
     metrics, per_class = split_figures(scorer(predictions, Path(root).expanduser(), options))
     folder.make()
-    write_json(folder.path / PER_CLASS, per_class)
+    if per_class:
+        write_json(folder.path / PER_CLASS, per_class)
     folder.finish(metrics)
     show_scores(metrics)
-    say(f"Figures: {folder.path / METRICS}, and by class {folder.path / PER_CLASS}")
+    say(f"Figures: {folder.path / METRICS}" + (f", and by class {folder.path / PER_CLASS}" if per_class else ""))

@@ -24,7 +24,7 @@ def suggest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
 
 
-def require(condition: bool, message: str) -> None:
+def require(condition: object, message: str) -> None:
     """Check an argument that a recipe can set."""
     if not condition:
         raise ValueError(message)

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from vitrail_core.classes import Classes
 from vitrail_core.coco.annotations import Annotations
+from vitrail_core.lanes.labels import Frame
 from vitrail_core.masks import Masks
-from vitrail_core.preprocessing import Preprocessing, Rescaling
+from vitrail_core.preprocessing import AnyPreprocessing, Rescaling
 from vitrail_core.resizing import Shape
 from vitrail_core.semantic.legend import Legend
 
@@ -19,7 +20,7 @@ from vitrail_core.semantic.legend import Legend
 @dataclass(frozen=True)
 class DatasetFacts:
     classes: Classes
-    preprocessing: Preprocessing | Rescaling
+    preprocessing: AnyPreprocessing
     class_ids: tuple[int | None, ...] = ()  # the dataset's own id for each column, if it has such ids
     things: tuple[bool, ...] = ()  # for panoptic data: whether each column is a thing, as opposed to stuff
 
@@ -32,10 +33,18 @@ class BoxFacts(DatasetFacts):
 
 @dataclass(frozen=True, kw_only=True)
 class SemanticFacts(DatasetFacts):
+    preprocessing: Rescaling
     legend: Legend
     columns: tuple[int, ...]  # of each of the legend's classes
     mask_names: tuple[str, ...]  # of the evaluation split, without their suffix
     passes: str  # how an image is shown to the network, in words
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaneFacts(DatasetFacts):
+    truth: list[Frame]  # of the evaluation split
+    shapes: NDArray[np.int64]  # [N, 2]: the (height, width) of its frames
+    training_counts: list[int]  # lanes in each training frame; empty if the model is only evaluated
 
 
 class ClassTrainBatch(NamedTuple):
@@ -138,6 +147,43 @@ class Detections(NamedTuple):
     boxes: Tensor  # [B, D, 4]: (x0, y0, x1, y1), as fractions of the image
     scores: Tensor  # [B, D]
     labels: Tensor  # [B, D]: columns of the head; PADDING where there is no detection
+
+
+class IndexedBatch(NamedTuple):
+    images: Tensor  # [B, 3, H, W], normalised
+    indices: Tensor  # [B]: each image's place in the split, or PADDING
+
+
+class LaneTargets(NamedTuple):
+    """A micro-batch's lanes, padded to G lanes of P points. Coordinates are fractions of the image."""
+
+    labels: Tensor  # [B, G], all 0
+    points: Tensor  # [B, G, P, 3]: (x, y, weight), from top to bottom; padding weighs 0
+    ends: Tensor  # [B, G, 2]: the y of the top of the image's highest lane, and of this lane's bottom
+    counts: tuple[int, ...]
+    normaliser: float  # as for `Objects`
+
+
+class LaneTrainBatch(NamedTuple):
+    images: Tensor  # [B, 3, H, W], normalised
+    spans: Tensor  # [B, H, 2]: each row shows the frame from this column up to that; rotation brought in the rest
+    targets: LaneTargets
+    share: float
+    seed: int
+
+
+class LaneOutputs(NamedTuple):
+    logits: Tensor  # [L, B, Q, 2]: lane, no lane
+    curves: Tensor  # fp32 [L, B, Q, 8], as `curve_x` takes them
+
+
+class Curves(NamedTuple):
+    parameters: Tensor  # [B, Q, 8]
+    scores: Tensor  # [B, Q]
+
+    @property
+    def is_lane(self) -> Tensor:
+        return self.scores > 0.5
 
 
 class Term(NamedTuple):

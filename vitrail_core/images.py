@@ -26,11 +26,19 @@ QUARTER_TURNS = (5, 6, 7, 8)  # of EXIF's orientations
 
 def read_image(path: Path) -> Pixels:
     """Decode by content, whatever the suffix, and turn the picture upright as its EXIF tag asks."""
+    return view_image(path).copy()
+
+
+def view_image(path: Path, shrink: int = 1) -> Pixels:
+    """As `read_image`, but read-only, which saves a copy. A JPEG can `shrink` by 2, 4 or 8 as it is decoded."""
     with _opened(path) as image:
+        if shrink > 1 and image.draft(None, (max(image.width // shrink, 1), max(image.height // shrink, 1))):
+            shrink = 1
         _load_upright(image)
         if image.mode.startswith("I"):  # 16-bit grey, which converting would clip
-            return np.repeat((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8)[..., None], 3, axis=2)
-        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+        image = image if image.mode == "RGB" else image.convert("RGB")
+        return np.asarray(image.reduce(shrink) if shrink > 1 else image)
 
 
 def read_image_shape(path: Path) -> tuple[int, int]:

@@ -71,3 +71,21 @@ class Rescaling(Normalisation):
             sides = [int(min(max(round(target), 1) * side // short, 1.1 * longest)) for side in (height, width)]
         height, width = (max(side - side % self.multiple, self.multiple) for side in sides)
         return height, width
+
+
+@dataclass(frozen=True)
+class Stretching(Normalisation):
+    """Resize the whole image to `size`, which is (height, width)."""
+
+    size: tuple[int, int] = (256, 256)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(len(self.size) == 2 and min(self.size) > 0, "size must be a positive height and width")
+        object.__setattr__(self, "size", tuple(self.size))
+
+
+AnyPreprocessing = Preprocessing | Rescaling | Stretching
+LSTR_STRETCHING = Stretching(
+    (360, 640), mean=(0.47026115, 0.44719302, 0.40789654), std=(0.27809835, 0.27408164, 0.28863828)
+)

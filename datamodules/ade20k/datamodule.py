@@ -88,7 +88,12 @@ class Ade20k(Loading):
         sizes = ", ".join(map(str, self.test_sizes or [self.preprocessing.size]))
         passes = f"short side {sizes}{', each also mirrored' if self.test_sizes else ''}"
         return SemanticFacts(
-            classes, self.preprocessing, legend=legend, columns=tuple(columns), mask_names=names, passes=passes
+            classes,
+            preprocessing=self.preprocessing,
+            legend=legend,
+            columns=tuple(columns),
+            mask_names=names,
+            passes=passes,
         )
 
     @property

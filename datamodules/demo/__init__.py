@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from datamodules.demo.digits import write_digits
+from datamodules.demo.roads import write_roads
 from datamodules.demo.scenes import write_panoptic_scenes, write_scenes, write_semantic_scenes
 
 WRITERS: dict[str, Callable[[Path], None]] = {
@@ -11,4 +12,5 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "scenes": write_scenes,
     "panoptic-scenes": write_panoptic_scenes,
     "semantic-scenes": write_semantic_scenes,
+    "roads": write_roads,
 }

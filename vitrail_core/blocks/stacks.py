@@ -23,20 +23,34 @@ class Memory(NamedTuple):
     def of(cls, features: Tensor, images: Tensor, sizes: Tensor | None, offset: float = 0.0) -> "Memory":
         """`features` is [B, D, h, w]. `sizes` is each image's unpadded [B, 2] (height, width), if any is padded."""
         if sizes is None:
-            padding = features.new_zeros(1, *features.shape[2:], dtype=torch.bool)
-        else:
-            rows, columns = (
-                _nearest_pixels(images.shape[axis], features.shape[axis], features.device) >= sizes[:, axis - 2, None]
-                for axis in (2, 3)
-            )
-            padding = rows[:, :, None] | columns[:, None, :]
-        positions = sine_positions_2d(padding, features.shape[1], offset).flatten(1, 2).to(features.dtype)
-        return cls(features.permute(0, 2, 3, 1).flatten(1, 2), positions, None if sizes is None else padding.flatten(1))
+            return cls._masked(features, None, offset)
+        rows, columns = _nearest_pixels(images, features)
+        padding = (rows >= sizes[:, :1])[:, :, None] | (columns >= sizes[:, 1:])[:, None, :]
+        return cls._masked(features, padding, offset)
+
+    @classmethod
+    def within(cls, features: Tensor, images: Tensor, spans: Tensor | None) -> "Memory":
+        """For rotated images. `spans` is [B, H, 2]: the first real pixel of each row, and the one after the last."""
+        if spans is None:
+            return cls._masked(features, None)
+        rows, columns = _nearest_pixels(images, features)
+        first, end = spans[:, rows.long(), :, None].unbind(2)
+        return cls._masked(features, (columns < first) | (columns >= end))
+
+    @classmethod
+    def _masked(cls, features: Tensor, padding: Tensor | None, offset: float = 0.0) -> "Memory":
+        counted = features.new_zeros(1, *features.shape[2:], dtype=torch.bool) if padding is None else padding
+        positions = sine_positions_2d(counted, features.shape[1], offset).flatten(1, 2).to(features.dtype)
+        tokens = features.permute(0, 2, 3, 1).flatten(1, 2)
+        return cls(tokens, positions, None if padding is None else padding.flatten(1))
 
 
-def _nearest_pixels(pixels: int, cells: int, device: torch.device) -> Tensor:
-    """The pixel that each cell takes when a mask is shrunk by nearest neighbour."""
-    return F.interpolate(torch.arange(pixels, dtype=torch.float32, device=device)[None, None], cells)[0, 0]
+def _nearest_pixels(images: Tensor, features: Tensor) -> list[Tensor]:
+    """The row and the column that each cell takes when a mask is shrunk by nearest neighbour."""
+    return [
+        F.interpolate(torch.arange(pixels, dtype=torch.float32, device=features.device)[None, None], cells)[0, 0]
+        for pixels, cells in zip(images.shape[2:], features.shape[2:], strict=True)
+    ]
 
 
 class Encoder(nn.Module):

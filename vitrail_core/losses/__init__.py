@@ -4,6 +4,7 @@ from vitrail_core.losses.box_terms import BoxGIoU, BoxL1
 from vitrail_core.losses.class_terms import FocalClasses, SoftmaxClasses
 from vitrail_core.losses.distillation import hard_distillation, soft_distillation
 from vitrail_core.losses.kernels import KernelCriterion, KernelRank, SemanticFocal, SoftMaskBCE, SoftMaskDice
+from vitrail_core.losses.lane_terms import CurveL1, LaneEnds
 from vitrail_core.losses.mask_terms import MaskDice, MaskFocal, MaskTerm, MaskVectorL1
 from vitrail_core.losses.pixels import PixelCrossEntropy
 from vitrail_core.losses.set_criterion import SetCriterion, SetTerm
@@ -11,9 +12,11 @@ from vitrail_core.losses.set_criterion import SetCriterion, SetTerm
 __all__ = [
     "BoxGIoU",
     "BoxL1",
+    "CurveL1",
     "FocalClasses",
     "KernelCriterion",
     "KernelRank",
+    "LaneEnds",
     "MaskDice",
     "MaskFocal",
     "MaskTerm",

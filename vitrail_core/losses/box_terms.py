@@ -1,29 +1,17 @@
 """The box terms of set prediction."""
 
-from abc import abstractmethod
-
 from torch import Tensor
 
 from vitrail_core.boxes import generalised_iou, to_corners
 from vitrail_core.exchange import BoxOutputs, Objects
-from vitrail_core.losses.set_criterion import SetTerm
-from vitrail_core.matches import Matches
+from vitrail_core.losses.set_criterion import DistanceTerm
 
 
-class _BoxDistance(SetTerm):
-    """The same distance is the cost of every pair and the loss of the matched ones."""
-
+class _BoxDistance(DistanceTerm):
     NEEDS = "boxes"
 
-    @abstractmethod
-    def distance(self, predicted: Tensor, true: Tensor) -> Tensor: ...
-
-    def costs(self, outputs: BoxOutputs, targets: Objects) -> Tensor:
-        return self.distance(outputs.boxes[:, :, :, None], targets.boxes[:, None])
-
-    def forward(self, outputs: BoxOutputs, targets: Objects, matches: Matches) -> Tensor:
-        distances = self.distance(matches.of_predictions(outputs.boxes), matches.of_targets(targets.boxes))
-        return distances.sum(1) / targets.normaliser
+    def compared(self, outputs: BoxOutputs, targets: Objects) -> tuple[Tensor, Tensor]:
+        return outputs.boxes, targets.boxes
 
 
 class BoxL1(_BoxDistance):

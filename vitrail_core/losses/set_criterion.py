@@ -35,6 +35,25 @@ class SetTerm(nn.Module, ABC):
         """[L]"""
 
 
+class DistanceTerm(SetTerm):
+    """The same distance is the cost of every pair and the loss of the matched ones."""
+
+    @abstractmethod
+    def compared(self, outputs: Any, targets: Any) -> tuple[Tensor, Tensor]:
+        """[L, B, Q, …] and [B, G, …]"""
+
+    @abstractmethod
+    def distance(self, predicted: Tensor, true: Tensor) -> Tensor: ...
+
+    def costs(self, outputs: Any, targets: Any) -> Tensor:
+        predicted, true = self.compared(outputs, targets)
+        return self.distance(predicted[:, :, :, None], true[:, None])
+
+    def forward(self, outputs: Any, targets: Any, matches: Matches) -> Tensor:
+        predicted, true = self.compared(outputs, targets)
+        return self.distance(matches.of_predictions(predicted), matches.of_targets(true)).sum(1) / targets.normaliser
+
+
 class SetCriterion(nn.Module):
     """Every layer's output is matched anew and counts in full. So do `proposals`, for which all targets are class 0."""
 

@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from typing import Any, Generic, TypeVar
 
-import torch
 from torch import Tensor, distributed
 from torchmetrics import Metric
 
 from vitrail_core.exchange import PADDING
+from vitrail_core.metrics.rows import as_tensors
 
 Record = TypeVar("Record")
 
@@ -43,7 +43,7 @@ class PerImageMetric(Metric, Generic[Record]):
             distributed.all_gather_object(shares := shares * distributed.get_world_size(), self.records)
         records = {index: record for share in shares for index, record in share.items()}
         self.scored = {index: records[index] for index in sorted(records)}
-        return {name: torch.tensor(value, dtype=torch.float64) for name, value in self.figures().items()}
+        return as_tensors(self.figures())
 
     def reset(self) -> None:
         super().reset()

@@ -16,6 +16,7 @@ from vitrail_core.models.deformable_detr import DeformableDetr
 from vitrail_core.models.deit import DeiT
 from vitrail_core.models.detr import Detr
 from vitrail_core.models.knet import KNet
+from vitrail_core.models.lstr import Lstr
 from vitrail_core.models.maskformer import MaskFormer
 from vitrail_core.models.panoptic_detr import PanopticDetr
 from vitrail_core.models.semantic_knet import SemanticKNet
@@ -32,6 +33,7 @@ __all__ = [
     "DeiT",
     "Detr",
     "KNet",
+    "Lstr",
     "MaskFormer",
     "PanopticDetr",
     "SemanticKNet",

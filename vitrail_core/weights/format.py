@@ -11,7 +11,7 @@ from torch import Tensor
 from vitrail_core.classes import Classes
 from vitrail_core.errors import InputError
 from vitrail_core.files import replacing
-from vitrail_core.preprocessing import Preprocessing, Rescaling
+from vitrail_core.preprocessing import AnyPreprocessing, Preprocessing, Rescaling, Stretching
 
 WEIGHTS_FILE = "weights.safetensors"
 METADATA_KEY = "vitrail"
@@ -24,7 +24,7 @@ class Weights:
     class_path: str
     arguments: dict[str, Any]
     classes: Classes  # empty if there is no head
-    preprocessing: Preprocessing | Rescaling | None  # a bare state dict brings none
+    preprocessing: AnyPreprocessing | None  # a bare state dict brings none
     tensors: dict[str, Tensor]
     class_ids: tuple[int | None, ...] = ()  # the dataset's own id for each column, if it has such ids
 
@@ -48,7 +48,7 @@ def from_description(source: str, text: str, tensors: dict[str, Tensor]) -> Weig
     if description["format"] > FORMAT_VERSION:
         raise InputError(f"{source} was saved by a newer Vitrail (format {description['format']}). Upgrade to read it.")
     settings = description["preprocessing"]
-    preprocessing = settings and (Rescaling if "longest" in settings else Preprocessing)(**settings)
+    preprocessing = settings and _kind_of(settings)(**settings)
     return Weights(
         source,
         str(description["class_path"]),
@@ -58,3 +58,9 @@ def from_description(source: str, text: str, tensors: dict[str, Tensor]) -> Weig
         tensors,
         tuple(description.get("class_ids", ())),
     )
+
+
+def _kind_of(settings: dict[str, Any]) -> type[AnyPreprocessing]:
+    if "longest" in settings:
+        return Rescaling
+    return Stretching if isinstance(settings["size"], list) else Preprocessing

@@ -16,12 +16,19 @@ from vitrail_core.weights.detectors import DETECTORS, from_detr_release, from_tr
 from vitrail_core.weights.format import METADATA_KEY, WEIGHTS_FILE, Weights, from_description
 from vitrail_core.weights.from_timm import from_bare_state, from_timm
 from vitrail_core.weights.from_transformers import from_transformers
+from vitrail_core.weights.lstr import from_lstr_release
 from vitrail_core.weights.maskformer import from_transformers_maskformer
 
 TENSOR_FILES = (WEIGHTS_FILE, "model.safetensors", "pytorch_model.bin")
-FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
+FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pkl")
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 IMPORTERS = dict.fromkeys(DETECTORS, from_transformers_detector) | {"maskformer": from_transformers_maskformer}
+# Authors' own files come with no description. Each is known by a tensor that those after it lack.
+RELEASES = {
+    "shared_embed.layers.0.weight": from_lstr_release,
+    "query_embed.weight": from_detr_release,
+    "detr.query_embed.weight": from_detr_release,
+}
 
 Find = Callable[[str], Path | None]
 
@@ -52,11 +59,8 @@ def _read(source: str, file: Path, find: Find) -> Weights:
         if METADATA_KEY in metadata:
             return from_description(source, metadata[METADATA_KEY], tensors)
         if (config_file := find("config.json")) is None:
-            return (
-                from_detr_release
-                if {"query_embed.weight", "detr.query_embed.weight"} & tensors.keys()
-                else from_bare_state
-            )(source, tensors)
+            tensors = {name.removeprefix("module."): tensor for name, tensor in tensors.items()}  # DataParallel's
+            return next((RELEASES[name] for name in RELEASES if name in tensors), from_bare_state)(source, tensors)
         config = read_json_object(config_file)
         if "model_type" not in config:
             return from_timm(source, config, tensors)

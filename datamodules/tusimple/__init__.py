@@ -1,0 +1,1 @@
+"""TuSimple, and any frames labelled in its format."""

@@ -1,0 +1,61 @@
+"""The labelled frames of one split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitrail_core.errors import InputError
+from vitrail_core.images import Pixels, read_image_shape, view_image
+from vitrail_core.lanes.labels import Frame, read_labels
+from vitrail_core.lanes.layout import find_frames
+from vitrail_core.resizing import Shape
+
+
+@dataclass(frozen=True)
+class LaneSplit:
+    frames: list[Frame]
+    paths: list[Path]
+    shapes: NDArray[np.int64]  # [N, 2]: (height, width)
+
+    @classmethod
+    def read(cls, root: Path, files: Sequence[Path], split: str, images: str | None) -> "LaneSplit":
+        frames, paths = [], []
+        for file in files:
+            frames += (labelled := read_labels(file))
+            paths += find_frames(root, file, labelled, split, images)
+        shapes = list(map(read_image_shape, paths))
+        for frame, path, shape in zip(frames, paths, shapes, strict=True):
+            _require_within(frame, path, *shape)
+        return cls(frames, paths, np.array(shapes))
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def image(self, index: int, size: Shape) -> Pixels:
+        """Halved until it is at most twice the `size`, since a bilinear resize from more would skip thin lines."""
+        surplus = (self.shapes[index] / size).min()
+        return view_image(self.paths[index], shrink=next((k for k in (8, 4, 2) if surplus > k), 1))
+
+    def points(self, indices: NDArray[np.int64]) -> NDArray[np.float64]:
+        """[B, G, R, 2]: (x, y) as fractions of the frame, or NaN."""
+        most = np.maximum(np.max([self.frames[index].lanes.shape for index in indices], axis=0), 1)
+        points = np.full((len(indices), *most, 2), np.nan)
+        for own, index in zip(points, indices, strict=True):
+            _, rows, lanes, _ = self.frames[index]
+            lane, row = np.nonzero(lanes >= 0)
+            own[lane, row] = np.column_stack([lanes[lane, row], rows[row]]) / self.shapes[index, ::-1]
+        return points
+
+
+def _require_within(frame: Frame, path: Path, height: int, width: int) -> None:
+    """A lane may run out of the side of its frame, but labels for a larger image are a mistake."""
+    lane, row = np.nonzero(frame.lanes >= 0)
+    x, y = frame.lanes[lane, row], frame.rows[row]
+    if (y > 1.02 * height).any() or 2 * (x > width).sum() > len(x):
+        raise InputError(
+            f"{frame.where}: its lanes reach x {x.max():g} and y {y.max():g}, but {path} is {width}×{height} px. "
+            "Scale the labels with the images."
+        )
