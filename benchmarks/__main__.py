@@ -11,6 +11,8 @@ import torch
 
 from benchmarks.box_ap import box_ap_contest
 from benchmarks.detectors import detector_contest, write_generated_coco
+from benchmarks.lane_scores import lane_score_contest
+from benchmarks.lanes import lane_loader_contest, lstr_contest, write_generated_roads
 from benchmarks.loader import loader_contest, write_generated_images
 from benchmarks.maskformer import maskformer_contest, write_generated_ade20k
 from benchmarks.steps import distilled_contest, plain_contest
@@ -34,6 +36,11 @@ ROWS: dict[str, Callable[..., Contest]] = {
     "maskformer-train": partial(maskformer_contest, training=True),
     "maskformer-train-last-layer": partial(maskformer_contest, training=True, auxiliary=False),
     "maskformer-predict": partial(maskformer_contest, training=False),
+    "lane-loader": partial(lane_loader_contest, False),
+    "lane-loader-finished": partial(lane_loader_contest, True),
+    "lane-score": lane_score_contest,
+    "lstr-predict-1": partial(lstr_contest, 1),
+    "lstr-predict-16": partial(lstr_contest, 16),
 }
 
 
@@ -45,6 +52,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=128 if on_gpu else 64, help="of the classifiers' steps")
     parser.add_argument("--coco", type=Path, help="a COCO dataset for the detector rows (default: generated JPEGs)")
     parser.add_argument("--ade20k", type=Path, help="ADE20K for the MaskFormer rows (default: generated JPEGs)")
+    parser.add_argument("--tusimple", type=Path, help="TuSimple for the lane rows (default: generated JPEGs)")
     parser.add_argument("--scene-batch", type=int, default=64 if on_gpu else 16, help="global, taken two at a time")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--bf16", action=argparse.BooleanOptionalAction, default=on_gpu)
@@ -61,9 +69,10 @@ def main() -> None:
         data = arguments.data or write_generated_images(Path(scratch, "images"))
         coco = arguments.coco or write_generated_coco(Path(scratch, "coco"))
         ade20k = arguments.ade20k or write_generated_ade20k(Path(scratch, "ade20k"))
+        tusimple = arguments.tusimple or write_generated_roads(Path(scratch, "roads"))
         device = torch.device("cuda" if on_gpu else "cpu")
         setting = Setting(
-            device, arguments.bf16, arguments.batch, arguments.scene_batch, data, coco, ade20k, Path(scratch)
+            device, arguments.bf16, arguments.batch, arguments.scene_batch, data, coco, ade20k, tusimple, Path(scratch)
         )
         for row in arguments.rows or ROWS:
             torch.manual_seed(0)

@@ -14,7 +14,7 @@ from timm.data.distributed_sampler import RepeatAugSampler
 from torch.utils.data import DataLoader
 
 from benchmarks.timing import Contest, Setting, Work, recipe_stage
-from datamodules import ImageNet
+from datamodules import ImageNet, Loading
 from vitrail.building import build
 
 BATCH, BATCHES_A_ROUND = 128, 6
@@ -34,14 +34,18 @@ def loader_contest(finished: bool, setting: Setting) -> Contest:
     """
     config = recipe_stage("deit-ti", setting.data, {})["data"] | {"batch_size": BATCH}
     data = build("data", config, ImageNet)
-    steps = itertools.count(step=data.train_count // BATCH)
-    data._step = lambda: next(steps)  # type: ignore[method-assign]  # no trainer is here to move on to the next epoch
-    ours = (data.on_after_batch_transfer(raw, 0) if finished else raw for raw in _endless(data.train_dataloader()))
+    ours = our_batches(data, finished)
     mixing: dict[str, Any] = {"mixup_alpha": 0.8, "cutmix_alpha": 1.0, "num_classes": len(data.facts.classes)}
     shipped = _timm_batches(setting.data, finished, FastCollateMixup(**mixing))
     mix = Mixup(**mixing)
     tuned = (mix(*batch) if finished else batch for batch in _timm_batches(setting.data, finished, None))
-    return Contest("timm", BATCH * BATCHES_A_ROUND, *map(_a_round_of, (ours, shipped, tuned)))
+    return Contest("timm", BATCH * BATCHES_A_ROUND, *map(a_round_of, (ours, shipped, tuned)))
+
+
+def our_batches(data: Loading, finished: bool) -> Iterator[Any]:
+    steps = itertools.count(step=data.order().steps_per_epoch)
+    data._step = lambda: next(steps)  # type: ignore[method-assign]  # no trainer is here to move on to the next epoch
+    return (data.on_after_batch_transfer(raw, 0) if finished else raw for raw in _endless(data.train_dataloader()))
 
 
 def _timm_batches(root: Path, finished: bool, collate: Any) -> Iterator[Any]:
@@ -63,7 +67,7 @@ def _endless(loader: Iterable[Any]) -> Iterator[Any]:
     return itertools.chain.from_iterable(itertools.repeat(loader))
 
 
-def _a_round_of(batches: Iterator[Any]) -> Work:
+def a_round_of(batches: Iterator[Any]) -> Work:
     def work() -> None:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)

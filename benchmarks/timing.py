@@ -29,6 +29,7 @@ class Setting:
     data: Path
     coco: Path
     ade20k: Path
+    tusimple: Path
     scratch: Path
 
     def autocast(self) -> torch.autocast:
@@ -41,7 +42,7 @@ class Contest:
     images: int  # that one call of any contender handles
     ours: Work
     shipped: Work
-    tuned: Work
+    tuned: Work | None = None
 
 
 def recipe_stage(name: str, root: Path, overrides: Config) -> Config:
@@ -52,12 +53,12 @@ def recipe_stage(name: str, root: Path, overrides: Config) -> Config:
 
 def run_contest(name: str, contest: Contest, rounds: int) -> str:
     """A table row: median rates, and the median and range of the ratios within each round."""
-    contenders = [contest.ours, contest.shipped, contest.tuned]
-    seconds: list[list[float]] = [[], [], []]
+    contenders = [work for work in (contest.ours, contest.shipped, contest.tuned) if work]
+    seconds: list[list[float]] = [[] for _ in contenders]
     for work in contenders:  # compiles, tunes kernels and fills caches
         work()
     for turn in range(rounds):
-        for place in ((turn + offset) % 3 for offset in range(3)):
+        for place in ((turn + offset) % len(contenders) for offset in range(len(contenders))):
             seconds[place].append(_timed(contenders[place]))
     cells = [name, f"{contest.images / median(seconds[0]):,.2f}", contest.peer]
     for peer in seconds[1:]:
@@ -66,6 +67,7 @@ def run_contest(name: str, contest: Contest, rounds: int) -> str:
             f"{contest.images / median(peer):,.2f}",
             f"**{median(ratios):.2f}** ({min(ratios):.2f}–{max(ratios):.2f})",
         ]
+    cells += [] if contest.tuned else ["", ""]
     cells.append(" / ".join(f"{work.peak / 1e9:.1f}" for work in contenders if isinstance(work, Apart)))
     return f"| {' | '.join(cells)} |"
 

@@ -47,7 +47,8 @@ class LanePictures(ScenePictures[tuple[Image.Image, Line]]):
 def _drawn(picture: Image.Image, lines: list[Points], dotted: list[Points]) -> Image.Image:
     draw = ImageDraw.Draw(picture)
     for number, lane in enumerate(lines):
-        draw.line((lane * picture.size).ravel().tolist(), class_colour(number), width=3, joint="curve")
+        if len(lane) > 1:
+            draw.line((lane * picture.size).ravel().tolist(), class_colour(number), width=3, joint="curve")
     for lane in dotted:
         for point in (lane * picture.size).tolist():
             draw.circle(point, 2, "white", "black")

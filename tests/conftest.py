@@ -60,6 +60,16 @@ def official_panoptic():
 
 
 @pytest.fixture(scope="session")
+def tusimple_sample():
+    return _real_sample("tusimple")
+
+
+@pytest.fixture(scope="session")
+def lstr_checkpoint():
+    return _real_sample("weights") / "LSTR_500000.pkl"
+
+
+@pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     """48 training and 21 validation images in 3 classes. Do not change them; copy them."""
     return write_shapes(tmp_path_factory.mktemp("shapes"))

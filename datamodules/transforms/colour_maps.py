@@ -50,7 +50,8 @@ def map_colours(pixels: Tensor, maps: Tensor) -> Tensor:
     matrices = torch.kron(torch.eye(together, device=maps.device)[None], maps[:, :3].contiguous())
     shifts = maps[:, 3:].repeat(1, 1, together)
     runs = pixels.view(len(pixels), -1, 3 * together)
-    images = maps.new_empty(runs.shape)
+    # NumPy asks the system for huge pages. torch does not, and would spend longer on page faults than on the product.
+    images = torch.from_numpy(np.empty(runs.shape, np.float32)) if runs.is_cpu else maps.new_empty(runs.shape)
     for piece in pieces(len(runs), runs[0].numel(), runs.device):
         torch.baddbmm(shifts[piece], runs[piece].float(), matrices[piece], out=images[piece])
     return images.view(pixels.shape)

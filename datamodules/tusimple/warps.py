@@ -80,5 +80,6 @@ def warp_lanes(points: Floats, warps: Floats) -> Floats:
 def _part_inside(start: Floats, end: Floats) -> tuple[Floats, Floats]:
     """How far along each line, from `start` at 0 to `end` at 1, it enters and leaves the unit square."""
     step = np.where(end == start, 1e-12, end - start)
-    to_sides = np.stack([-start / step, (1 - start) / step])
-    return to_sides.min(0).max(-1), to_sides.max(0).min(-1)
+    low, high = -start / step, (1 - start) / step
+    enters, leaves = np.minimum(low, high), np.maximum(low, high)
+    return np.maximum(enters[..., 0], enters[..., 1]), np.minimum(leaves[..., 0], leaves[..., 1])

@@ -36,9 +36,10 @@ class Lstr(nn.Module):
 
     def forward(self, images: Tensor, spans: Tensor | None = None) -> LaneOutputs:
         [features] = self.backbone(images, levels=1)
-        lanes = self.decoder(self.encoder(Memory.within(self.projection(features), images, spans)))  # [L, B, Q, D]
-        with torch.autocast(images.device.type, enabled=False):  # a step of bf16 is 5 px of a 720p frame
-            lanes = lanes.to(self.class_head.weight.dtype)
+        # A step of bf16 is 5 px of a 720p frame, and so narrow a transformer gains nothing from it.
+        with torch.autocast(images.device.type, enabled=False):
+            memory = Memory.within(self.projection(features.to(self.projection.weight.dtype)), images, spans)
+            lanes = self.decoder(self.encoder(memory))  # [L, B, Q, D]
             ends, offsets = self.lane_head(lanes).chunk(2, dim=-1)
             road = self.road_head(lanes).mean(2, keepdim=True).expand(-1, -1, self.queries, -1)
             return LaneOutputs(self.class_head(lanes), torch.cat([ends, road, offsets], dim=-1).float())

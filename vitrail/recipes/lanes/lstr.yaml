@@ -45,8 +45,10 @@ demo:
     network:
       backbone: {blocks: [1, 1, 1, 1], channels: [16, 32, 64, 64]}
       dropout: 0
-    optimizer: {lr: 2e-3}
+    loss:
+      terms: {classes: {weight: 10}, ends: {weight: 10}}
+    optimizer: {lr: 1e-3}
     schedule: {class_path: vitrail_core.optim.WarmupCosine, warmup: 0.05}
     data:
       preprocessing: {size: [72, 128]}
-    trainer: {max_steps: 2500, check_val_every_n_epoch: 8, precision: 32-true, log_every_n_steps: 50}
+    trainer: {max_steps: 2000, gradient_clip_val: 1, check_val_every_n_epoch: 10, precision: 32-true, log_every_n_steps: 50}
