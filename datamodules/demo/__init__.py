@@ -6,6 +6,7 @@ from pathlib import Path
 from datamodules.demo.digits import write_digits
 from datamodules.demo.roads import write_roads
 from datamodules.demo.scenes import write_panoptic_scenes, write_scenes, write_semantic_scenes
+from datamodules.demo.vehicles import write_vehicles
 
 WRITERS: dict[str, Callable[[Path], None]] = {
     "digits": write_digits,
@@ -13,4 +14,5 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "panoptic-scenes": write_panoptic_scenes,
     "semantic-scenes": write_semantic_scenes,
     "roads": write_roads,
+    "vehicles": write_vehicles,
 }
