@@ -17,6 +17,7 @@ from vitrail_core.weights import task_of
 class LaneDetection(Task):
     """A point counts if it is within `tolerance` pixels of its lane. TuSimple's figure is for 20, at 1280×720."""
 
+    NEEDS_FP32 = True  # curves and their targets, which a half-precision number would place 5 px off
     network: Any
     metric: LaneAccuracy
 
@@ -53,7 +54,7 @@ class LaneDetection(Task):
         ]
         return lane_count_warnings(truth) + [
             f"{crowded:,} {split} frame(s) have more than {queries} lanes, and one has {max(counts)}. "
-            f"The surplus {effect}: raise network.queries."
+            f"The surplus {effect}: raise network.queries, and train from scratch."
             for split, counts, effect in splits
             if (crowded := sum(count > queries for count in counts))
         ]

@@ -23,6 +23,8 @@ class Task(LightningModule, ABC):
     `scores` and `per_class` hold the latest validation's figures, and `protocol` what a reader must know of them.
     """
 
+    NEEDS_FP32 = False
+
     def __init__(self, network: nn.Module, metric: Metric, optimizer: Optimizer, schedule: Schedule) -> None:
         super().__init__()
         self.network, self.metric = network, metric

@@ -83,6 +83,8 @@ class Stage:
             "model", network=network, facts=facts, **{each: part(each) for each in ("loss", "optimizer", "schedule")}
         )
         assert isinstance(task, Task)
+        if task.NEEDS_FP32 and str(config["trainer"]["precision"]) in ("bf16-true", "16-true", "64-true", "64"):
+            raise InputError("This task keeps its coordinates in fp32. Set trainer.precision to 32-true or bf16-mixed.")
         for pattern, _ in task.optimizer.lr_scale:
             if not fnmatch.filter((name for name, _ in network.named_parameters()), pattern):
                 raise InputError(

@@ -23,6 +23,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """Those that are not blank, stripped, with their numbers."""
+    return [(number, text) for number, line in enumerate(read_text(path).split("\n"), 1) if (text := line.strip())]
+
+
 def read_json_object(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(read_text(path))

@@ -22,13 +22,16 @@ class LaneSplit:
 
     @classmethod
     def read(cls, root: Path, files: Sequence[Path], split: str, images: str | None) -> "LaneSplit":
-        frames, paths = [], []
+        frames, paths, shapes = [], [], []
         for file in files:
             frames += (labelled := read_labels(file))
-            paths += find_frames(root, file, labelled, split, images)
-        shapes = list(map(read_image_shape, paths))
-        for frame, path, shape in zip(frames, paths, shapes, strict=True):
-            _require_within(frame, path, *shape)
+            paths += (own := find_frames(root, file, labelled, split, images))
+            shapes += (sizes := list(map(read_image_shape, own)))
+            _require_one_scale(file, labelled, own, sizes)
+        first: dict[Path, Frame] = {}
+        for frame, path in zip(frames, paths, strict=True):
+            if first.setdefault(path, frame) is not frame:
+                raise InputError(f"{frame.where}: '{frame.name}' is also in {first[path].where}. Keep one of the two.")
         return cls(frames, paths, np.array(shapes))
 
     def __len__(self) -> int:
@@ -50,12 +53,19 @@ class LaneSplit:
         return points
 
 
-def _require_within(frame: Frame, path: Path, height: int, width: int) -> None:
-    """A lane may run out of the side of its frame, but labels for a larger image are a mistake."""
-    lane, row = np.nonzero(frame.lanes >= 0)
-    x, y = frame.lanes[lane, row], frame.rows[row]
-    if (y > 1.02 * height).any() or 2 * (x > width).sum() > len(x):
+def _require_one_scale(file: Path, frames: list[Frame], paths: list[Path], shapes: list[Shape]) -> None:
+    """A lane may run out of the side of its frame, but labels made for another size are a mistake."""
+    cure, fractions = "Scale the labels with the images.", []
+    for frame, path, (height, width) in zip(frames, paths, shapes, strict=True):
+        lane, row = np.nonzero(frame.lanes >= 0)
+        x, y = frame.lanes[lane, row], frame.rows[row]
+        if (y > 1.02 * height).any() or 2 * (x > width).sum() > len(x):
+            raise InputError(
+                f"{frame.where}: its lanes reach x {x.max():g} and y {y.max():g}, but {path} is {width}×{height} px. {cure}"
+            )
+        fractions.append([x / width, y / height])
+    x, y = np.concatenate(fractions, axis=1)
+    if len(x) and (max(x.max(), y.max()) < 0.7 or (x > 1.25).mean() > 0.02):
         raise InputError(
-            f"{frame.where}: its lanes reach x {x.max():g} and y {y.max():g}, but {path} is {width}×{height} px. "
-            "Scale the labels with the images."
+            f"{file}: its lanes reach {x.max():.0%} of their images' width and {y.max():.0%} of the height. {cure}"
         )

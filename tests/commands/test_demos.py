@@ -45,6 +45,11 @@ def test_a_short_demo_of_each_segmentation_task_learns(cli, name, steps):
     assert metrics_of("run")[metric] >= least
 
 
+def test_a_short_lane_demo_learns(cli):
+    cli("demo", "lstr", "--trainer.max_steps", 600, "--out", "run")
+    assert metrics_of("run")["accuracy"] >= 0.8
+
+
 @pytest.mark.parametrize("name", recipe_names())
 def test_a_few_steps_of_every_demo(cli, name):
     cli("demo", name, "--trainer.max_steps", 2, "--out", "run")

@@ -12,6 +12,7 @@ from callbacks.sheets import class_colour
 from datamodules import TuSimple
 from tests.helpers import INTERRUPTIBLE, WandbLog, history_of, metrics_of, weights_of
 from tests.lanes.datasets import read_lines, tiny_lstr, write_lines
+from vitrail_core.errors import InputError
 
 
 def test_the_authors_weights_give_their_accuracy_and_a_submission(cli, tusimple_sample, lstr_checkpoint):
@@ -114,5 +115,15 @@ def test_the_official_archives_work_in_their_own_folders_and_a_held_out_file_is_
     shutil.copy(stripes / "val.json", root / "test_label.json")
     for name, own in (("0313", lines[:3]), ("0531", lines[3:5]), ("0601", lines[5:])):
         write_lines(root / f"train_set/label_data_{name}.json", own)
-    whole, held_out = TuSimple(root), TuSimple(root, val_annotations="train_set/label_data_0531.json")
+    whole, held_out = TuSimple(root), TuSimple(root, val_annotations="label_data_0531.json")
     assert [(data.train_count, data.eval_count) for data in (whole, held_out)] == [(8, 5), (6, 2)]
+    write_lines(root / "train_set/label_data_all.json", lines)
+    with pytest.raises(InputError, match=r"label_data_all.json, line 1: .* is also in .*0313.json, line 1"):
+        assert TuSimple(root).train_count
+
+
+def test_labels_for_smaller_images_and_pure_half_precision_are_refused(refused, stripes):
+    assert "fp32" in refused("reproduce", tiny_lstr(stripes), "--trainer.precision", "bf16-true")
+    for path in (stripes / "val").iterdir():
+        Image.open(path).resize((1280, 800)).save(path)
+    assert "val.json: its lanes reach" in refused("reproduce", tiny_lstr(stripes))

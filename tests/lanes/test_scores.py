@@ -77,12 +77,19 @@ def test_a_slow_frame_is_forfeited_and_the_tolerance_can_be_set(cli):
 
 
 def test_lanes_of_points_are_read_at_the_rows_in_any_order():
-    lanes = [[[60, 30], [50, 20]], [[300, 10], [320, 30]]]
+    lanes = [[[60, 30], [50, 20], [-2, 5]], [[300, 10], [320, 30]]]
     given_rows, own_rows = read_labels(
         write_lines(Path("a.json"), [LINE | {"lanes": lanes}, {"raw_file": "b", "lanes": lanes}])
     )
     assert given_rows.lanes.tolist() == LINE["lanes"]
     np.testing.assert_allclose(own_rows.lanes[1], 290 + np.linspace(10, 30, 56))
+
+
+def test_no_lane_of_points_falls_between_the_rows_and_a_frame_without_any_has_rows():
+    lines = [{"raw_file": "a", "lanes": []}, {"raw_file": "b", "lanes": [[[0, 0], [9, 550]], [[100, 502], [900, 504]]]}]
+    empty, flat = read_labels(write_lines(Path("a.json"), lines))
+    assert flat.lanes[1].max() == 500
+    assert empty.lanes.shape == (0, 57)
 
 
 def test_a_file_as_windows_saves_it_reads_the_same(cli):
@@ -109,6 +116,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(cli):
         ({"lanes": [[0.1, 0.2, 0.3]]}, "fractions"),
         ({"lanes": [[1, 2, 3]] * 101}, "limit of 100 lanes"),
         ({"h_samples": [10, 10, 30]}, "no row twice"),
+        ({"lanes": [[[1, 30], [2, 10], [3, 20]]]}, "lane 1 turns back"),
         ({"h_samples": None}, "needs 'h_samples'"),
     ],
     ids=lambda value: str(value)[:40],
@@ -130,6 +138,7 @@ def test_a_bad_label_line_is_refused_with_its_file_and_line(refused, bad, cause)
         ([LINE, LINE | {"raw_file": "c"}], "found.json, line 2: 'c' is not a labelled frame"),
         ([LINE, OTHER | {"lanes": [[1, 2]]}], "found.json, line 2: lane 1 has 2 values"),
         ([LINE, OTHER | {"h_samples": [1, 2, 3]}], "found.json, line 2: its h_samples differ"),
+        ([each | {"lanes": [[0.1, 0.5, 1.1]]} for each in (LINE, OTHER)], "given as fractions"),
         ([], "holds no frames"),
     ],
 )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitrail_core.errors import InputError, one_line, require
-from vitrail_core.files import read_text, write_text
+from vitrail_core.files import read_lines, write_text
 
 CLASSES = ("lane",)
 ABSENT = -2
@@ -45,7 +45,9 @@ def read_labels(path: Path) -> list[Frame]:
         except ValueError as error:
             raise InputError(f"{where}: {error}.") from None
         frames.append(Frame(line.raw_file, rows, lanes, where))
-    return frames
+    # A frame with neither lanes nor rows still needs rows, at which to write what a network finds in it.
+    usual = next((frame.rows for frame in frames if len(frame.rows)), np.zeros(1))
+    return [each if len(each.rows) else each._replace(rows=usual, lanes=np.empty((0, len(usual)))) for each in frames]
 
 
 def read_predictions(path: Path, truth: Sequence[Frame]) -> tuple[list[Columns], NDArray[np.float64]]:
@@ -68,6 +70,8 @@ def read_predictions(path: Path, truth: Sequence[Frame]) -> tuple[list[Columns],
             f"{path} lacks {len(missing):,} labelled frame(s), such as '{missing[0]}'. "
             'A frame in which nothing was found needs a line with "lanes": [].'
         )
+    if 0 < max(lanes.max(initial=0) for lanes in found.values()) <= 2:
+        raise InputError(f"{path}: its lanes are given as fractions, and should be in pixels.")
     return [found[place] for place in range(len(truth))], times
 
 
@@ -88,9 +92,7 @@ def image_path(name: str) -> str:
 
 def _lines(path: Path) -> Iterator[tuple[str, _Line]]:
     decoder, seen = msgspec.json.Decoder(_Line, strict=False), dict[str, int]()
-    for number, text in enumerate(read_text(path).split("\n"), 1):
-        if not text.strip():
-            continue
+    for number, text in read_lines(path):
         where = f"{path}, line {number}"
         try:
             line = decoder.decode(text)
@@ -109,8 +111,11 @@ def _lines(path: Path) -> Iterator[tuple[str, _Line]]:
 def _rows(line: _Line) -> NDArray[np.float64]:
     if line.h_samples is None:
         require(all(map(_is_points, line.lanes)), "it needs 'h_samples', or else lanes of [x, y] points")
-        ys = [point[1] for lane in line.lanes for point in lane]  # type: ignore[index]
-        return np.unique(np.linspace(max(min(ys), 0), max(*ys, 0), ROWS_FOR_POINTS)) if ys else np.empty(0)
+        heights = [ys for lane in line.lanes if len(ys := _points(lane)[1].clip(0))]
+        if not heights:
+            return np.empty(0)
+        rows = np.linspace(min(map(min, heights)), max(map(max, heights)), ROWS_FOR_POINTS)
+        return np.union1d(rows, [ys.mean() for ys in heights if not ((rows >= min(ys)) & (rows <= max(ys))).any()])
     rows = np.array(line.h_samples)
     require(len(rows) <= MOST_ROWS, f"it is past the limit of {MOST_ROWS:,} h_samples")
     require(len(rows) > 0 or not line.lanes, "its h_samples are empty")
@@ -124,6 +129,12 @@ def _is_points(lane: list[float | tuple[float, float]]) -> bool:
     return all(isinstance(entry, tuple) for entry in lane)
 
 
+def _points(lane: list[float | tuple[float, float]]) -> NDArray[np.float64]:
+    """[2, P]. Other negative columns than TuSimple's mark are real points, left of the frame."""
+    points = np.array(lane).reshape(-1, 2)
+    return points[points[:, 0] != ABSENT].T
+
+
 def _columns(lanes: list[list[float | tuple[float, float]]], rows: NDArray[np.float64], source: str) -> Columns:
     require(len(lanes) <= MOST_LANES, f"it is past the limit of {MOST_LANES} lanes")
     lanes = [lane for lane in lanes if lane]
@@ -131,9 +142,14 @@ def _columns(lanes: list[list[float | tuple[float, float]]], rows: NDArray[np.fl
     for place, lane in enumerate(lanes):
         require(len(set(map(type, lane))) == 1, f"lane {place + 1} mixes numbers and points")
         if isinstance(lane[0], tuple):
-            x, y = np.array(lane).T
+            x, y = _points(lane)
+            backwards = (np.abs(np.diff(y)).sum() - np.abs(y[-1:] - y[:1]).sum()) / 2
+            require(
+                not len(y) or backwards <= 0.1 * np.ptp(y),
+                f"lane {place + 1} turns back. Its points should run up the frame, or down it",
+            )
             order = y.argsort()
-            columns[place] = np.interp(rows, y[order], x[order], left=ABSENT, right=ABSENT)
+            columns[place] = np.interp(rows, y[order], x[order], left=ABSENT, right=ABSENT) if len(y) else ABSENT
         else:
             require(len(lane) == len(rows), f"lane {place + 1} has {len(lane)} values, and {source} {len(rows)} rows")
             columns[place] = lane

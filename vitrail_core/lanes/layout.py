@@ -14,7 +14,8 @@ OFFICIAL = {"train": ("label_data_*", "train_set"), "val": ("test_label", "test_
 def find_labels(root: Path, split: str, given: str | None = None) -> list[Path]:
     """Only the official training split has several files. A `given` path may also start from the root."""
     if given:
-        return [root / given if (root / given).is_file() else Path(given)]
+        folders = (root, *(root / folder for _, folder in OFFICIAL.values()))
+        return [next((folder / given for folder in folders if (folder / given).is_file()), Path(given))]
     if not root.is_dir():
         raise InputError(f"The dataset folder {root} does not exist. Check --data.root.")
     official, subfolder = OFFICIAL[split]

@@ -18,7 +18,7 @@ class LaneAccuracy(RowMetric):
 
     def __init__(self, facts: LaneFacts, tolerance: float = TOLERANCE) -> None:
         super().__init__()
-        require(tolerance > 0, "tolerance must be positive")
+        require(0 < tolerance < 1e6, "tolerance must be a positive number of pixels")
         self.facts, self.tolerance = facts, tolerance
         self.found: list[Frame] = []
 
