@@ -15,6 +15,7 @@ from benchmarks.lane_scores import lane_score_contest
 from benchmarks.lanes import lane_loader_contest, lstr_contest, write_generated_roads
 from benchmarks.loader import loader_contest, write_generated_images
 from benchmarks.maskformer import maskformer_contest, write_generated_ade20k
+from benchmarks.reranking import reranking_contest
 from benchmarks.steps import distilled_contest, plain_contest
 from benchmarks.timing import HEADER, Contest, Setting, run_contest
 
@@ -41,6 +42,8 @@ ROWS: dict[str, Callable[..., Contest]] = {
     "lane-score": lane_score_contest,
     "lstr-predict-1": partial(lstr_contest, 1),
     "lstr-predict-16": partial(lstr_contest, 16),
+    "reranking": reranking_contest,
+    "reranking-10x": partial(reranking_contest, times=10),
 }
 
 

@@ -41,7 +41,7 @@ class Contest:
     peer: str
     images: int  # that one call of any contender handles
     ours: Work
-    shipped: Work
+    shipped: Work | None = None
     tuned: Work | None = None
 
 
@@ -67,7 +67,7 @@ def run_contest(name: str, contest: Contest, rounds: int) -> str:
             f"{contest.images / median(peer):,.2f}",
             f"**{median(ratios):.2f}** ({min(ratios):.2f}–{max(ratios):.2f})",
         ]
-    cells += [] if contest.tuned else ["", ""]
+    cells += ["", ""] * (3 - len(contenders))
     cells.append(" / ".join(f"{work.peak / 1e9:.1f}" for work in contenders if isinstance(work, Apart)))
     return f"| {' | '.join(cells)} |"
 

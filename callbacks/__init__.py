@@ -6,7 +6,9 @@ from callbacks.class_pictures import ClassPictures
 from callbacks.distillation import Distillation
 from callbacks.lane_pictures import LanePictures
 from callbacks.mask_pictures import MaskPictures
+from callbacks.match_pictures import MatchPictures
 from callbacks.progress import Progress
+from callbacks.pseudo_labels import PseudoLabels
 from callbacks.token_similarity import TokenSimilarity
 
 __all__ = [
@@ -16,6 +18,8 @@ __all__ = [
     "Distillation",
     "LanePictures",
     "MaskPictures",
+    "MatchPictures",
     "Progress",
+    "PseudoLabels",
     "TokenSimilarity",
 ]

@@ -11,6 +11,8 @@ from datamodules.loading import Loading
 from datamodules.transforms.views import MultiScale
 from datamodules.tusimple.datamodule import TuSimple
 from datamodules.tusimple.warps import RoadAugmentation
+from datamodules.veri776.augmentation import ShiftAndErase
+from datamodules.veri776.datamodule import Veri776
 
 __all__ = [
     "Ade20k",
@@ -23,5 +25,7 @@ __all__ = [
     "MultiScale",
     "RoadAugmentation",
     "ScaledCrop",
+    "ShiftAndErase",
     "TuSimple",
+    "Veri776",
 ]

@@ -19,6 +19,7 @@ from datamodules.samplers import (
     EvalOrder,
     EvalSampler,
     Indices,
+    Order,
     ShuffledOrder,
     TrainOrder,
     TrainSampler,
@@ -73,7 +74,7 @@ class Loading(LightningDataModule, ABC):
     def plan(self, processes: int) -> BatchPlan:
         return BatchPlan.within(self.micro_batch_size, self.batch_size, processes)
 
-    def order(self) -> ShuffledOrder:
+    def order(self) -> Order:
         return ShuffledOrder(self.train_count, self.batch_size, self.seed, self.repeats)
 
     def eval_batches(self) -> list[Indices]:
@@ -115,9 +116,11 @@ class Loading(LightningDataModule, ABC):
     def _step(self) -> int:
         return self.trainer.global_step if self.trainer else 0
 
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
     def _loader(self, make: Callable[[Any], Any], sampler: Sampler[Any]) -> DataLoader[Any]:
-        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
-        workers = self.num_workers
+        device, workers = self._device(), self.num_workers
         if workers is None:
             spare_cores = suggested_max_num_workers(self.trainer.num_devices if self.trainer else 1)
             # On a CPU the network needs the cores far more than the loader does.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +17,12 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """A global batch, cut into `processes × accumulation` micro-batches whose sizes differ by one at most."""
+    """A global batch, cut into `processes × accumulation` micro-batches whose sizes differ by one `group` at most."""
 
     batch_size: int
     processes: int
     accumulation: int
+    group: int = 1  # samples that stay together
 
     @classmethod
     def within(cls, micro_batch_size: int, batch_size: int, processes: int) -> "BatchPlan":
@@ -39,7 +40,7 @@ class BatchPlan:
 
     @property
     def micro_batch_size(self) -> int:
-        return math.ceil(self.batch_size / self.parts)
+        return math.ceil(self.batch_size / self.group / self.parts) * self.group
 
     def slots(self, rank: int) -> list[range]:
         """The places in the global batch that each micro-batch of this process covers."""
@@ -47,7 +48,14 @@ class BatchPlan:
         return [range(self._start(part), self._start(part + 1)) for part in parts]
 
     def _start(self, part: int) -> int:
-        return part * self.batch_size // self.parts
+        return part * (self.batch_size // self.group) // self.parts * self.group
+
+
+class Order(Protocol):
+    steps_per_epoch: int
+
+    def __getitem__(self, step: int) -> Indices:
+        """The samples of a global batch."""
 
 
 class ShuffledOrder:
@@ -106,7 +114,7 @@ def eval_order(count: int) -> Indices:
 class TrainSampler(DistributedSampler):
     """An epoch's worth of this process's micro-batches, from whichever step training has reached."""
 
-    def __init__(self, order: ShuffledOrder, plan: BatchPlan, rank: int, current_step: Callable[[], int]) -> None:
+    def __init__(self, order: Order, plan: BatchPlan, rank: int, current_step: Callable[[], int]) -> None:
         self.order, self.plan, self.rank, self.current_step = order, plan, rank, current_step
 
     def __len__(self) -> int:

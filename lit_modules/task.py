@@ -21,9 +21,11 @@ class Task(LightningModule, ABC):
     """A task says how a batch becomes loss terms, and how it updates the metric.
 
     `scores` and `per_class` hold the latest validation's figures, and `protocol` what a reader must know of them.
+    A run sets `trained` before it scores what it has trained.
     """
 
-    NEEDS_FP32 = False
+    PREDICTIONS = "predictions.json"  # the name of what `write_predictions` writes
+    NEEDS_FP32 = NEEDS_ALL_IMAGES = False
 
     def __init__(self, network: nn.Module, metric: Metric, optimizer: Optimizer, schedule: Schedule) -> None:
         super().__init__()
@@ -32,6 +34,7 @@ class Task(LightningModule, ABC):
         self.scores: dict[str, float] = {}
         self.per_class: PerClass = {}
         self.protocol: dict[str, str] = {}
+        self.trained = False
 
     @abstractmethod
     def loss_terms(self, batch: Any) -> tuple[dict[str, Term], Any]:

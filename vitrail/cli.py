@@ -55,7 +55,11 @@ def _parser() -> argparse.ArgumentParser:
     score = subparsers.add_parser("score", help="score a file of predictions", allow_abbrev=False)
     score.add_argument("dataset", metavar="DATASET", help=", ".join(scoring.SCORERS))
     score.add_argument(
-        "predictions", type=Path, metavar="PREDICTIONS", help="a file or folder in the benchmark's format"
+        "predictions",
+        type=Path,
+        nargs="+",
+        metavar="PREDICTIONS",
+        help="a file or folder in the benchmark's format. For re-identification: features or runs, one or several",
     )
     score.add_argument("--out", type=Path, metavar="DIR", help="where the figures go (default: under ./runs)")
     score.add_argument("--data.val_annotations", metavar="FILE", help="the labels, if they are not in the usual place")

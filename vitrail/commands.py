@@ -56,7 +56,8 @@ def list_recipes(as_json: bool) -> None:
             for figures in about["published"].values()
         ]
         absent = f"not reproducible: {about['not_reproducible']}" if "not_reproducible" in about else "–"
-        table.add_row(about["name"], about["task"], f"{about['parameters']:,}", "\nthen ".join(stages) or absent)
+        figures = "\nthen ".join(stages) + (f" ({about['published_by']})" if "published_by" in about else "")
+        table.add_row(about["name"], about["task"], f"{about['parameters']:,}", figures or absent)
     show(table)
 
 

@@ -13,7 +13,17 @@ from vitrail_core.files import read_text
 
 Config = dict[str, Any]
 
-DATA_PATHS = ("root", "val_labels", "class_list", "train_annotations", "train_images", "val_annotations", "val_images")
+DATA_PATHS = (
+    "root",
+    "val_labels",
+    "class_list",
+    "tracklet_list",
+    "orientation_list",
+    "train_annotations",
+    "train_images",
+    "val_annotations",
+    "val_images",
+)
 PATH_KEYS = (*DATA_PATHS, "weights", "teacher")
 TEXT_OPTIONS = re.compile(rf"(.*\.)?({'|'.join(PATH_KEYS)})|wandb\.(project|entity|name|group)")
 SWITCHES = ("--compile", "--validate_first")

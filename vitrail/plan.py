@@ -1,5 +1,6 @@
 """A recipe and its overrides, spelt out stage by stage."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ BUILT_SECTIONS = ("data", "network", "loss", "optimizer", "schedule", "model")
 STAGE_DEFAULTS: Config = {
     "seed": 0,
     "compile": False,
+    "role": None,
     **{section: {} for section in BUILT_SECTIONS},
     "callbacks": {},
     "trainer": {"accelerator": "auto", "devices": "auto", "precision": "auto", "num_sanity_val_steps": 0},
@@ -19,8 +21,13 @@ RUN_DEFAULTS: Config = {
     "weights": None,
     "validate_first": False,
     "checkpoint_minutes": 15.0,
+    "post_processing": {},
     "wandb": {"project": None, "entity": None, "name": None, "group": None, "tags": []},
 }
+# A helper starts from the run's starting weights, and no stage starts from it. A sequel goes on from the stage before.
+# Neither replaces the run's weights and figures, and the run can do without either.
+ROLES = ("helper", "sequel")
+MOST_ROUNDS = 100
 FORBIDDEN_BY_WANDB = "/\\#?%:,"
 RECIPE_ONLY = ("stages", "demo", "resolved")
 # These change how fast or where a run goes, not what it computes, so they may change when it resumes.
@@ -53,12 +60,11 @@ class Plan:
                 raise InputError(
                     f"stages.{name} should be named with letters, digits and '-', and hold options or null."
                 )
-            _check_keys(change or {}, STAGE_DEFAULTS, f"stages.{name}.")
-        stages = {
-            name: _only(layer(STAGE_DEFAULTS, recipe, change, overrides, named.get(name, {})), STAGE_DEFAULTS)
-            for name, change in changes.items()
-            if change is not None and named.get(name, {}) is not None
-        }
+            _check_keys(change or {}, STAGE_DEFAULTS | {"rounds": 1}, f"stages.{name}.")
+        stages: dict[str, Config] = {}
+        for name, change in changes.items():
+            if change is not None and named.get(name, {}) is not None:
+                stages |= _rounds(name, layer(STAGE_DEFAULTS, recipe, change, overrides, named.get(name, {})), changes)
         if not stages:
             raise InputError("Every stage has been removed, which leaves nothing to run.")
         in_recipe = [name for config in (recipe, *changes.values()) for name in (config or {}).get("callbacks", {})]
@@ -82,6 +88,19 @@ class Plan:
     def first(self) -> Config:
         return next(iter(self.stages.values()))
 
+    @property
+    def main(self) -> str:
+        """The stage whose weights and figures are the run's."""
+        return next(names[-1] for role in (None, *ROLES[::-1]) if (names := self.in_role(role)))
+
+    def in_role(self, *roles: str | None) -> list[str]:
+        return [name for name, stage in self.stages.items() if stage["role"] in roles]
+
+    def before(self, stage: str) -> str | None:
+        """The stage that it starts from, if it does not start from the run's starting weights."""
+        chain = self.in_role(None, "sequel")
+        return chain[chain.index(stage) - 1] if stage in chain[1:] else None
+
     def published(self, stage: str) -> dict[str, float]:
         return dict((self.about.get("published") or {}).get(stage) or {})
 
@@ -97,16 +116,30 @@ class Plan:
 
     def essentials(self) -> dict[str, Any]:
         """By dotted name, the options that decide the result. With several stages, names start with theirs."""
-        options = {key: self.run[key] for key in ("weights", "validate_first")}
+        options = flat(_only(self.run, ("weights", "validate_first", "post_processing")))
         for name, stage in self.stages.items():
             prefix = f"stages.{name}." if len(self.stages) > 1 else ""
             options |= {
-                prefix + key: value for key, value in flat(stage).items() if not key.startswith(PRACTICAL_OPTIONS)
+                prefix + key: value
+                for key, value in flat(stage).items()
+                if not key.startswith(PRACTICAL_OPTIONS) and (key, value) != ("role", None)
             }
         return options
 
 
-def _only(config: Config, keys: Config) -> Config:
+def _rounds(name: str, stage: Config, others: Config) -> dict[str, Config]:
+    """A stage with several `rounds` is run that often, each time from the one before: NAME, NAME-2, …"""
+    if stage["role"] not in (None, *ROLES):
+        raise InputError(f"stages.{name}.role cannot be '{stage['role']}'. {suggest(stage['role'], ROLES)}")
+    if not 0 < (rounds := stage.get("rounds", 1)) <= MOST_ROUNDS:
+        raise InputError(f"stages.{name}.rounds should be from 1 to {MOST_ROUNDS}.")
+    later = [f"{name}-{number}" for number in range(2, rounds + 1)]
+    for taken in others.keys() & later:
+        raise InputError(f"A round of stage '{name}' would be named '{taken}', as another stage is. Remove that one.")
+    return {each: _only(stage, STAGE_DEFAULTS) for each in (name, *later)}
+
+
+def _only(config: Config, keys: Iterable[str]) -> Config:
     return {key: config[key] for key in keys}
 
 

@@ -42,8 +42,10 @@ def plan_evaluation(job: Job) -> tuple[Plan, Weights]:
     if not weights.classes:
         raise InputError(f"The weights {weights.source} have no classification head. They can start a training run.")
     own = asdict(weights.preprocessing) if weights.preprocessing else {"size": weights.arguments["image_size"]}
-    matching = [name for name, stage in plan.stages.items() if stage["data"]["preprocessing"]["size"] == own["size"]]
-    name = (matching or list(plan.stages))[-1]
+    matching = [
+        name for name in plan.in_role(None) if plan.stages[name]["data"]["preprocessing"]["size"] == own["size"]
+    ]
+    name = (matching or [plan.main])[-1]
     if (job.recipe.get("resolved") or {}).get("command") != "evaluate" or "weights" in job.overrides:
         plan = _under_weights(job, plan, weights, own)
     stage = plan.stages[name]

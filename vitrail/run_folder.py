@@ -19,7 +19,7 @@ from vitrail_core.files import read_json_object, write_json, write_text
 FORMAT_VERSION = 1
 CONFIG, STATE, METRICS, HISTORY = "config.yaml", "run.json", "metrics.json", "history.csv"
 WEIGHTS, REPORT = "weights.safetensors", "report.html"
-PER_CLASS, PREDICTIONS = "per_class.json", "predictions.json"
+PER_CLASS, PREDICTIONS, FEATURES = "per_class.json", "predictions.json", "features.npz"
 RUNS = Path("runs")
 
 
@@ -36,6 +36,18 @@ class StageResult:
 
 
 @dataclass
+class Ablation:
+    """Figures with ever more post-processing, and the steps that could not be taken."""
+
+    rows: dict[str, dict[str, float]] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+
+    def figures(self, prefix: str = "postprocessed") -> dict[str, float]:
+        """Of the last row."""
+        return {f"{prefix}_{name}": value for row in list(self.rows.values())[-1:] for name, value in row.items()}
+
+
+@dataclass
 class RunState:
     """What a run has found out and done so far. The configuration says only what it was asked to do."""
 
@@ -47,6 +59,7 @@ class RunState:
     stages: dict[str, StageResult] = field(default_factory=dict)
     deviations: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    ablation: Ablation = field(default_factory=Ablation)
 
     @classmethod
     def read(cls, path: Path) -> "RunState":
@@ -54,6 +67,7 @@ class RunState:
         try:
             saved["classes"] = tuple(saved["classes"])
             saved["stages"] = {name: StageResult(**result) for name, result in saved["stages"].items()}
+            saved["ablation"] = Ablation(**saved.get("ablation", {}))
             return cls(**saved)
         except (AttributeError, KeyError, TypeError):
             raise InputError(f"{path} is not as the run left it. Restore it, or choose another --out.") from None
@@ -74,8 +88,9 @@ class RunFolder:
     def checkpoint(self, stage: str) -> Path:
         return self.path / "checkpoints" / f"{stage}.ckpt"
 
-    def stage_weights(self, stage: str) -> Path:
-        return self.path / "stages" / f"{stage}.safetensors"
+    def stage_file(self, stage: str, name: str) -> Path:
+        """Where a stage that is not the main one keeps what that keeps under `name`."""
+        return self.path / "stages" / f"{stage}{Path(name).suffix}"
 
     def metrics(self) -> dict[str, float]:
         return read_json_object(self.path / METRICS)
@@ -88,12 +103,12 @@ class RunFolder:
                 f"Cannot make the run folder {self.path}: {error.strerror}. Choose another --out."
             ) from None
 
-    def stored_plan(self, command: str) -> Plan:
+    def stored_plan(self, command: str | None = None) -> Plan:
         stored = read_config(self.path / CONFIG)
         resolved = stored.get("resolved") or {}
         if resolved.get("format", 0) > FORMAT_VERSION:
             raise InputError(f"The run {self.path} was made by a newer Vitrail. Upgrade to open it.")
-        if resolved.get("command") != command:
+        if command and resolved.get("command") != command:
             raise InputError(f"{self.path} holds a {CONFIG} that is not from a '{command}' run. Choose another --out.")
         return Plan.of(stored, {})
 
@@ -132,6 +147,7 @@ class RunFolder:
                 REPORT,
                 PER_CLASS,
                 PREDICTIONS,
+                FEATURES,
                 "predictions",
                 "checkpoints",
                 "stages",

@@ -1,46 +1,82 @@
 """`reproduce` and `evaluate`, as each process runs them."""
 
 from vitrail.commands import Job
+from vitrail.plan import Plan
 from vitrail.planning import plan_evaluation, plan_training
+from vitrail.post_processing import ablate, steps_of
 from vitrail.report.terminal import say
 from vitrail.run import Run
 from vitrail.run_folder import WEIGHTS
 from vitrail.stage import Stage
 from vitrail.trainers import quieten_lightning
-from vitrail_core.weights import load_exactly, read_weights, require_no_frozen_start, start_from
+from vitrail_core.errors import InputError, NothingToLearn
+from vitrail_core.exchange import IdentityFacts
+from vitrail_core.weights import Weights, load_exactly, read_weights, require_no_frozen_start, start_from
 
 
 def reproduce(job: Job) -> None:
     quieten_lightning()
     plan, weights = plan_training(job)
     # Everything that the user can get wrong is tried now, for every stage, before anything is written.
-    stages = [Stage.build(name, config, number) for number, (name, config) in enumerate(plan.stages.items())]
-    if weights is None:
-        require_no_frozen_start(stages[0].task.network, "there are no starting weights")
-    notes = []
-    for stage, start in zip(stages, [weights, *(stage.weights() for stage in stages)], strict=False):
-        notes.append(start_from(stage.task.network, start, stage.data.facts.classes) if start else [])
-    run = Run(job, plan, stages)
+    stages, left_out = _built(plan)
+    notes = {
+        name: _start(stage, stages[before].weights() if (before := plan.before(name)) else weights)
+        for name, stage in stages.items()
+    }
+    facts, steps = stages[plan.main].data.facts, steps_of(plan) if plan.run["post_processing"] else None
+    if steps and not isinstance(facts, IdentityFacts):
+        raise InputError("post_processing is for re-identification. Leave it out.")
+    run = Run(job, plan, list(stages.values()), left_out)
     if run.folder.finished:
         say(f"{job.folder} is already finished, so nothing was run.")
         run.show_results()
         return
     with run.recording():
+        first = next(iter(stages.values()))
         if weights:
-            say(f"Starting from {weights.source}: {'; '.join(notes[0])}.")
-        for previous, stage in zip([None, *stages], stages, strict=False):
-            if stage.name in run.state.stages:
-                continue
-            if previous:
-                start = read_weights(str(run.folder.stage_weights(previous.name)))
-                said = start_from(stage.task.network, start, stage.data.facts.classes)
-                say(f"Starting from stage '{previous.name}': {'; '.join(said)}.")
-            elif plan.run["validate_first"] and not run.state.before_training:
-                run.state.before_training = run.score(stage)
-                run.save_state()
-            steps = run.fit(stage)
-            destination = job.folder / WEIGHTS if stage is stages[-1] else run.folder.stage_weights(stage.name)
-            run.end_stage(stage, run.score(stage, steps), steps, destination)
+            say(f"Starting from {weights.source}: {notes[first.name]}.")
+        if plan.run["validate_first"] and not (run.state.before_training or run.state.stages):
+            run.state.before_training = run.score(first)
+            run.save_state()
+        for stage in stages.values():
+            if stage.name not in run.state.stages:
+                _train(run, stage)
+        if steps and run.log and isinstance(facts, IdentityFacts):
+            say("Post-processing.")
+            run.state.ablation = ablate(run.folder, plan, steps, facts.retrieval)
+
+
+def _built(plan: Plan) -> tuple[dict[str, Stage], dict[str, str]]:
+    """The stages, and why some helpers are not among them."""
+    stages, left_out = {}, {}
+    for number, (name, config) in enumerate(plan.stages.items()):
+        try:
+            stages[name] = Stage.build(name, config, number)
+        except NothingToLearn as reason:
+            if config["role"] != "helper" or name == plan.main:
+                raise InputError(f"Stage '{name}' cannot train: {reason}.") from None
+            left_out[name] = str(reason)
+    return stages, left_out
+
+
+def _start(stage: Stage, weights: Weights | None) -> str:
+    if weights is None:
+        require_no_frozen_start(stage.task.network, "there are no starting weights")
+        return ""
+    return "; ".join(start_from(stage.task.network, weights, stage.data.facts.classes))
+
+
+def _train(run: Run, stage: Stage) -> None:
+    if before := run.plan.before(stage.name):
+        say(f"Starting from stage '{before}': {_start(stage, read_weights(str(run.file_of(before, WEIGHTS))))}.")
+    try:
+        steps = run.fit(stage)
+    except NothingToLearn as reason:
+        if stage is run.main:
+            raise InputError(f"Stage '{stage.name}' cannot train: {reason}.") from None
+        run.leave_out(stage, str(reason))
+    else:
+        run.end_stage(stage, run.score(stage, steps), steps)
 
 
 def evaluate(job: Job) -> None:

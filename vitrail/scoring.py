@@ -1,18 +1,18 @@
-"""`score`: predictions against a dataset's labels. It needs no images, and imports no torch."""
+"""`score`: predictions against a dataset's labels. It needs no images, and only re-identification imports torch."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
-from vitrail.config import Config, flat
-from vitrail.report.terminal import say, show_scores
+from vitrail.config import Config, flat, layer, nested
+from vitrail.report.terminal import say, show_ablation, show_scores
 from vitrail.run_folder import METRICS, PER_CLASS, RunFolder, unused_folder
 from vitrail_core.errors import InputError, suggest
 from vitrail_core.figures import split_figures
 from vitrail_core.files import write_json
 
-COMMON_OPTIONS = ("data.root", "data.val_annotations")
+LABELS = "data.val_annotations"
 
 
 def _score_objects(predictions: Path, root: Path, options: Config, masks: bool) -> dict[str, float]:
@@ -24,7 +24,7 @@ def _score_objects(predictions: Path, root: Path, options: Config, masks: bool) 
 
     if type(most := options.get("model.max_detections", 100)) is not int or not 0 < most < 2**31:
         raise InputError(f"model.max_detections should be a whole number from 1, not {most!r}.")
-    path = find_annotations(root, "val", options.get("data.val_annotations"))
+    path = find_annotations(root, "val", options.get(LABELS))
     truth: Any = read_mask_annotations(path) if masks else read_annotations(path)
     truth = truth.with_crowds(_crowds(options))
     counts = truth.counts()
@@ -42,7 +42,7 @@ def _score_panoptic(predictions: Path, root: Path, options: Config) -> dict[str,
     from vitrail_core.coco.panoptic import read_panoptic_annotations, read_panoptic_predictions
     from vitrail_core.coco.quality import panoptic_quality, tally
 
-    truth = read_panoptic_annotations(find_annotations(root, "val", options.get("data.val_annotations"), "panoptic"))
+    truth = read_panoptic_annotations(find_annotations(root, "val", options.get(LABELS), "panoptic"))
     truth = truth.with_crowds(_crowds(options))
     pairs = read_panoptic_predictions(predictions, truth)
     figures = panoptic_quality(truth, (tally(truth, image, *pair) for image, pair in enumerate(pairs)))
@@ -65,7 +65,7 @@ def _score_semantic(predictions: Path, root: Path, options: Config) -> dict[str,
     from vitrail_core.semantic.legend import read_legend
 
     root = dataset_folder(root)
-    masks = files_by_name(find_folder(root, "val", "annotations", options.get("data.val_annotations")))
+    masks = files_by_name(find_folder(root, "val", "annotations", options.get(LABELS)))
     legend = read_legend(root, options.get("data.class_list"), options.get("data.ignore"))
     answers, parts = partners(masks, predictions, "prediction"), []
     legend.check(list(masks.values()))
@@ -89,7 +89,7 @@ def _score_lanes(predictions: Path, root: Path, options: Config) -> dict[str, fl
 
     if type(tolerance := options.get("model.tolerance", TOLERANCE)) not in (int, float) or not 0 < tolerance < 1e6:
         raise InputError(f"model.tolerance should be a positive number of pixels, not {tolerance!r}.")
-    truth = read_labels(find_labels(root, "val", options.get("data.val_annotations"))[0])
+    truth = read_labels(find_labels(root, "val", options.get(LABELS))[0])
     found, times = read_predictions(predictions, truth)
     say(f"{sum(map(len, found)):,} lanes in {len(truth):,} frames.")
     for line in lane_count_warnings(truth):
@@ -99,29 +99,57 @@ def _score_lanes(predictions: Path, root: Path, options: Config) -> dict[str, fl
     return lane_figures(truth, found, tolerance, times)
 
 
-# Each dataset's scorer, and the options that only it takes.
-SCORERS: dict[str, tuple[Callable[[Path, Path, Config], dict[str, float]], tuple[str, ...]]] = {
-    "coco": (partial(_score_objects, masks=False), ("model.max_detections", "data.crowds")),
-    "coco-masks": (partial(_score_objects, masks=True), ("model.max_detections", "data.crowds")),
-    "coco-panoptic": (_score_panoptic, ("data.crowds",)),
-    "ade20k": (_score_semantic, ("data.class_list", "data.ignore")),
-    "tusimple": (_score_lanes, ("model.tolerance",)),
+def _score_retrieval(members: list[Path], root: Path, options: Config) -> dict[str, float]:
+    from vitrail.post_processing import score_features
+    from vitrail_core.reid.layout import read_retrieval_set
+    from vitrail_core.reid.protocol import protocol_warnings
+
+    retrieval = read_retrieval_set(root, options.get("data.tracklet_list"))
+    changes = layer({}, *(nested(key, value) for key, value in options.items())).get("post_processing", {})
+    figures, table = score_features(members, retrieval, changes)
+    say(f"{len(retrieval.query):,} queries against {len(retrieval.gallery):,} images.")
+    for line in protocol_warnings(retrieval):
+        say(f"Warning: {line}")
+    show_ablation(table)
+    return figures
+
+
+class Scorer(NamedTuple):
+    score: Callable[[Any, Path, Config], dict[str, float]]
+    options: tuple[str, ...]  # besides the root; one that ends in a dot is a section
+    combines: bool = False  # whether it takes a list of predictions
+
+
+_OBJECTS = (LABELS, "model.max_detections", "data.crowds")
+SCORERS = {
+    "coco": Scorer(partial(_score_objects, masks=False), _OBJECTS),
+    "coco-masks": Scorer(partial(_score_objects, masks=True), _OBJECTS),
+    "coco-panoptic": Scorer(_score_panoptic, (LABELS, "data.crowds")),
+    "ade20k": Scorer(_score_semantic, (LABELS, "data.class_list", "data.ignore")),
+    "tusimple": Scorer(_score_lanes, (LABELS, "model.tolerance")),
+    **dict.fromkeys(
+        ("veri776", "market1501"), Scorer(_score_retrieval, ("data.tracklet_list", "post_processing."), True)
+    ),
 }
 
 
-def score(dataset: str, predictions: Path, overrides: Config, out: Path | None) -> None:
+def score(dataset: str, predictions: list[Path], overrides: Config, out: Path | None) -> None:
     options = flat(overrides)
     if dataset not in SCORERS:
         raise InputError(f"There is no scoring for '{dataset}'. {suggest(dataset, SCORERS)}")
-    scorer, own = SCORERS[dataset]
-    for option in options.keys() - (known := (*COMMON_OPTIONS, *own)):
-        raise InputError(f"'score {dataset}' has no option --{option}. {suggest(option, known, '--')}")
-    if not (root := options.get("data.root") or (options.get("data.val_annotations") and ".")):
+    scorer = SCORERS[dataset]
+    for option in options.keys() - (known := ("data.root", *scorer.options)):
+        if f"{option.partition('.')[0]}." not in known or "." not in option:
+            raise InputError(f"'score {dataset}' has no option --{option}. {suggest(option, known, '--')}")
+    if len(predictions) > 1 and not scorer.combines:
+        raise InputError(f"'score {dataset}' takes one set of predictions, and {predictions[1]} is a second.")
+    if not (root := options.get("data.root") or (options.get(LABELS) and ".")):
         raise InputError("Say where the dataset is, with --data.root DIR.")
     folder = RunFolder(out or unused_folder(f"{dataset}-score"))
     if folder.started or any((folder.path / name).exists() for name in (METRICS, PER_CLASS)):
         raise InputError(f"{folder.path} already holds results, which are never overwritten. Choose another --out.")
-    metrics, per_class = split_figures(scorer(predictions, Path(root).expanduser(), options))
+    given = predictions if scorer.combines else predictions[0]
+    metrics, per_class = split_figures(scorer.score(given, Path(root).expanduser(), options))
     folder.make()
     if per_class:
         write_json(folder.path / PER_CLASS, per_class)

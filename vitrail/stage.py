@@ -85,6 +85,9 @@ class Stage:
         assert isinstance(task, Task)
         if task.NEEDS_FP32 and str(config["trainer"]["precision"]) in ("bf16-true", "16-true", "64-true", "64"):
             raise InputError("This task keeps its coordinates in fp32. Set trainer.precision to 32-true or bf16-mixed.")
+        limit = config["trainer"].get("limit_val_batches")
+        if task.NEEDS_ALL_IMAGES and limit and not (isinstance(limit, float) and limit == 1):
+            raise InputError("A query is ranked against the whole gallery, so trainer.limit_val_batches can only be 0.")
         for pattern, _ in task.optimizer.lr_scale:
             if not fnmatch.filter((name for name, _ in network.named_parameters()), pattern):
                 raise InputError(
@@ -132,8 +135,8 @@ class Stage:
         together = setup["micro_batch_size"] * (1 if setup["device"] == "cpu" else setup["processes"])
         if self.config["trainer"].get("sync_batchnorm") and together < setup["batch_size"]:
             warnings.append(
-                f"Batch norms see {together} images at a time, and the paper's see all {setup['batch_size']}. "
-                "Raise data.micro_batch_size if memory allows."
+                f"Batch norms see {together} images at a time, and the paper's see all {setup['batch_size']}."
+                + " Raise data.micro_batch_size if memory allows." * (setup["accumulation"] > 1)
             )
         return warnings
 

@@ -12,6 +12,10 @@ class DivergedError(Exception):
     """The loss is no longer finite."""
 
 
+class NothingToLearn(InputError):
+    """A stage lacks labels. If a run can do without the stage, it goes on; the message is the end of a sentence."""
+
+
 class Preempted(Exception):
     """The job was told to stop, and its state is saved."""
 

@@ -1,8 +1,8 @@
 """What DataModules, networks, LightningModules and callbacks hand to one another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,8 @@ from vitrail_core.classes import Classes
 from vitrail_core.coco.annotations import Annotations
 from vitrail_core.lanes.labels import Frame
 from vitrail_core.masks import Masks
-from vitrail_core.preprocessing import AnyPreprocessing, Rescaling
+from vitrail_core.preprocessing import AnyPreprocessing, Rescaling, Stretching
+from vitrail_core.reid.sightings import Numbers, RetrievalSet
 from vitrail_core.resizing import Shape
 from vitrail_core.semantic.legend import Legend
 
@@ -45,6 +46,16 @@ class LaneFacts(DatasetFacts):
     truth: list[Frame]  # of the evaluation split
     shapes: NDArray[np.int64]  # [N, 2]: the (height, width) of its frames
     training_counts: list[int]  # lanes in each training frame; empty if the model is only evaluated
+
+
+Learnt = Literal["identities", "cameras", "orientations"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdentityFacts(DatasetFacts):
+    preprocessing: Stretching
+    retrieval: RetrievalSet
+    learns: Learnt  # what the classes are
 
 
 class ClassTrainBatch(NamedTuple):
@@ -186,6 +197,28 @@ class Curves(NamedTuple):
         return self.scores > 0.5
 
 
+class IdentityBatch(NamedTuple):
+    images: Tensor  # [B, 3, H, W], normalised
+    labels: Tensor  # of the whole global batch
+    first: int  # where the images start in that
+    share: float
+    seed: int
+
+
+class Embeddings(NamedTuple):
+    pooled: Tensor  # [B, D], which the triplet loss reads
+    features: Tensor  # [B, D], after the neck: what retrieval compares
+    logits: Tensor | None  # [B, K], in training
+
+
+class Unlabelled(NamedTuple):
+    """What may be known of a test set's N images, in an order that owes nothing to their identities."""
+
+    cameras: Numbers  # [N]
+    tracklets: Numbers  # [N], from 0; an image that is in none has one to itself
+    digest: str  # of the images and of both
+
+
 class Term(NamedTuple):
     """One summand of the loss. It is logged without its weight."""
 
@@ -198,3 +231,20 @@ class LossReviser(Protocol):
     """A callback that adds, drops or reweights loss terms, which Lightning's own hooks cannot do."""
 
     def revise_loss(self, terms: dict[str, Term], batch: Any, output: Any) -> dict[str, Term]: ...
+
+
+@runtime_checkable
+class Relabellable(Protocol):
+    """A DataModule that can train on its test images, under labels that someone else makes up."""
+
+    @property
+    def identities(self) -> int:
+        """How many labels one batch needs."""
+
+    def unlabelled(self) -> Unlabelled: ...
+
+    def unlabelled_batches(self) -> Iterator[IndexedBatch]:
+        """This process's share, on its device. B indices go with 2B images: the plain ones, then a mirrored view."""
+
+    def relabel(self, labels: Numbers | None) -> None:
+        """[N], negative for an image that is left out. None goes back to the training set."""

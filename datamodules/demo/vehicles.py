@@ -1,4 +1,4 @@
-"""Generated vehicles in VeRi-776's layout. The test set has other vehicles than training, and other, harsher cameras."""
+"""Generated vehicles in VeRi-776's layout. The test set has its own vehicles, and its own, harsher cameras."""
 
 from pathlib import Path
 from typing import Any, NamedTuple

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from vitrail_core.classes import Classes, columns_of
 from vitrail_core.errors import InputError
-from vitrail_core.images import IMAGE_SUFFIXES
+from vitrail_core.listing import images_under, list_folder
 
 KAGGLE_IMAGES = Path("ILSVRC/Data/CLS-LOC")
 LAYOUT = "The layout is ROOT/train/CLASS/*.jpg and ROOT/val/CLASS/*.jpg (or test in place of val)."
@@ -65,30 +65,7 @@ def read_class_folders(split: Path) -> LabelledImages:
     files_by_class: dict[str, list[str]] = {}
     for folder in folders:
         # macOS and Linux spell accents differently in file names.
-        files_by_class.setdefault(unicodedata.normalize("NFC", folder), []).extend(_images_under(split, folder, ()))
+        files_by_class.setdefault(unicodedata.normalize("NFC", folder), []).extend(images_under(split, folder))
     if not any(files_by_class.values()):
         raise InputError(f"{split} holds no images. {LAYOUT}")
     return LabelledImages.of(split, files_by_class)
-
-
-def list_folder(folder: Path) -> tuple[list[str], list[str]]:
-    """The sorted names of its folders and of its images, without what file managers leave behind."""
-    try:
-        with os.scandir(folder) as listing:
-            entries = [entry for entry in listing if not entry.name.startswith(".") and entry.name != "__MACOSX"]
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
-    return (
-        sorted(entry.name for entry in entries if entry.is_dir()),
-        sorted(entry.name for entry in entries if entry.name.lower().endswith(IMAGE_SUFFIXES) and not entry.is_dir()),
-    )
-
-
-def _images_under(split: Path, relative: str, ancestors: tuple[Path, ...]) -> Iterator[str]:
-    folder = (split / relative).resolve()
-    if folder in ancestors:
-        raise InputError(f"{split / relative} is a link back to a folder that holds it. Remove the link.")
-    folders, images = list_folder(folder)
-    yield from (f"{relative}/{image}" for image in images)
-    for name in folders:
-        yield from _images_under(split, f"{relative}/{name}", (*ancestors, folder))

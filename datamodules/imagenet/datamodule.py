@@ -7,12 +7,13 @@ import numpy as np
 
 from datamodules.imagenet.augmentation import Augmentation
 from datamodules.imagenet.batches import EvalBatchMaker, TrainBatchMaker
-from datamodules.imagenet.class_folders import LabelledImages, find_split, list_folder, read_class_folders
+from datamodules.imagenet.class_folders import LabelledImages, find_split, read_class_folders
 from datamodules.imagenet.flat_validation import find_label_file, read_flat_split
 from datamodules.loading import Loading
 from vitrail_core.classes import Classes
 from vitrail_core.errors import InputError
 from vitrail_core.exchange import DatasetFacts
+from vitrail_core.listing import list_folder
 from vitrail_core.preprocessing import Preprocessing
 
 

@@ -61,7 +61,8 @@ def _require_one_scale(file: Path, frames: list[Frame], paths: list[Path], shape
         x, y = frame.lanes[lane, row], frame.rows[row]
         if (y > 1.02 * height).any() or 2 * (x > width).sum() > len(x):
             raise InputError(
-                f"{frame.where}: its lanes reach x {x.max():g} and y {y.max():g}, but {path} is {width}×{height} px. {cure}"
+                f"{frame.where}: its lanes reach x {x.max():g} and y {y.max():g}, "
+                f"but {path} is {width}×{height} px. {cure}"
             )
         fractions.append([x / width, y / height])
     x, y = np.concatenate(fractions, axis=1)

@@ -24,7 +24,7 @@ ONLY_OBSERVE = (
 def deviations(plan: Plan, state: RunState, trained: bool) -> list[str]:
     """The built-in recipe stands for the paper; its `notes` say where it does not."""
     about, lines = plan.about, []
-    for result in state.stages.values():
+    for result in (state.stages[name] for name in plan.in_role(None)):
         for key, what in COUNTS.items():
             if key in about and result.setup.get(key, about[key]) != about[key]:
                 lines.append(f"{result.setup[key]:,} {what}, not {about[key]:,}")
@@ -32,13 +32,13 @@ def deviations(plan: Plan, state: RunState, trained: bool) -> list[str]:
         if precision != (usual := about.get("precision", precision) if trained else "32-true"):
             lines.append(f"{'trained' if trained else 'evaluated'} in {precision}, not {usual}")
     if about["name"] in BUILT_IN:
-        lines += _changed_options(plan, trained)
+        lines += _changed_options(plan, [name for name, each in state.stages.items() if each.steps], trained)
     return [*dict.fromkeys(lines), *(about.get("notes") or [] if trained else [])]
 
 
-def _changed_options(plan: Plan, trained: bool) -> list[str]:
+def _changed_options(plan: Plan, ran: list[str], trained: bool) -> list[str]:
     shipped = complete_plan(Plan.of(load_recipe(plan.about["name"]), {"data": {"root": "."}}))
-    lines = [f"stage '{name}' was left out" for name in shipped.stages if trained and name not in plan.stages]
+    lines = [f"stage '{name}' was left out" for name in shipped.stages if trained and name not in ran]
     lines += [f"stage '{name}' was added" for name in plan.stages if name not in shipped.stages]
     both = [name for name in shipped.stages if name in plan.stages]
     theirs, ours = (Plan(each.run, {name: each.stages[name] for name in both}).essentials() for each in (shipped, plan))

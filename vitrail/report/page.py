@@ -9,7 +9,7 @@ from jinja2 import Template
 from vitrail.history import History
 from vitrail.plan import Plan
 from vitrail.report.curves import draw_curves
-from vitrail.report.results import COLUMNS, result_rows
+from vitrail.report.results import ABLATION_NOTE, ablation_cells, columns, result_rows
 from vitrail.run_folder import REPORT, RunState
 from vitrail_core.files import read_text, write_text
 
@@ -20,7 +20,9 @@ def write_report(folder: Path, plan: Plan, state: RunState, history: History) ->
     page = Template(read_text(Path(__file__).with_name("page.html")), autoescape=True, trim_blocks=True).render(
         about=plan.about,
         state=state,
-        columns=COLUMNS,
+        columns=columns(plan.about),
+        ablation=ablation_cells(state.ablation),
+        ablation_note=ABLATION_NOTE,
         rows=result_rows(plan, state),
         pictures={
             path.stem.replace("_", " ").capitalize(): base64.b64encode(path.read_bytes()).decode() for path in pictures

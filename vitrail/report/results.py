@@ -2,10 +2,30 @@
 
 from typing import NamedTuple
 
+from vitrail.config import Config
 from vitrail.plan import Plan
-from vitrail.run_folder import RunState
+from vitrail.run_folder import Ablation, RunState
 
-COLUMNS = ("stage", "metric", "published", "measured")
+ABLATION_NOTE = (
+    "Re-ranking, adaptation and the later steps use the test set as a whole, and camera verification also removes "
+    "wrong answers that the protocol counts. Do not set these figures beside published ones."
+)
+
+
+def columns(about: Config) -> tuple[str, ...]:
+    """Figures that are not the paper's own say whose they are."""
+    return (
+        "stage",
+        "metric",
+        about.get("published_by", "published") if about.get("published") else "published",
+        "measured",
+    )
+
+
+def ablation_cells(ablation: Ablation) -> list[tuple[str, ...]]:
+    """The header, then the rows."""
+    names = next(iter(ablation.rows.values()), {})
+    return [("", *names), *((label, *map(percent, figures.values())) for label, figures in ablation.rows.items())]
 
 
 def percent(fraction: float | None) -> str:

@@ -1,14 +1,16 @@
 """What a command prints. Of several processes, only the first does."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from vitrail.config import Config
 from vitrail.launch import is_first_process
-from vitrail.report.results import COLUMNS, Row, percent
-from vitrail.run_folder import REPORT
+from vitrail.report.results import ABLATION_NOTE, Row, ablation_cells, columns, percent
+from vitrail.run_folder import REPORT, Ablation
 
 
 def _console() -> Console:
@@ -24,16 +26,29 @@ def show(table: Table) -> None:
 
 
 def show_scores(metrics: dict[str, float]) -> None:
-    table = Table(*(Column(name, justify="right") for name in metrics), box=box.SIMPLE_HEAD)
-    table.add_row(*map(percent, metrics.values()))
-    show(table)
+    if len(metrics) > 6:  # too many for one line
+        _show_figures(("metric", "measured"), [(name, percent(value)) for name, value in metrics.items()], labels=1)
+    else:
+        _show_figures(list(metrics), [list(map(percent, metrics.values()))], labels=0)
 
 
-def show_results(rows: list[Row], deviations: list[str], folder: Path) -> None:
-    table = Table(*COLUMNS[:2], *(Column(name, justify="right") for name in COLUMNS[2:]), box=box.SIMPLE_HEAD)
+def show_ablation(ablation: Ablation) -> None:
+    if ablation.rows:
+        header, *rows = ablation_cells(ablation)
+        _show_figures(header, rows, labels=1)
+        say(ABLATION_NOTE + "".join(f"\nLeft out, {line}." for line in ablation.left_out))
+
+
+def _show_figures(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> None:
+    table = Table(*header[:labels], *(Column(name, justify="right") for name in header[labels:]), box=box.SIMPLE_HEAD)
     for row in rows:
-        table.add_row(*row.cells)
+        table.add_row(*row)
     show(table)
+
+
+def show_results(rows: list[Row], about: Config, ablation: Ablation, deviations: list[str], folder: Path) -> None:
+    _show_figures(columns(about), [row.cells for row in rows], labels=2)
+    show_ablation(ablation)
     if deviations:
         say("This run differs from the paper's:" + "".join(f"\n  - {line}" for line in deviations))
     say(f"Report: {folder / REPORT}")

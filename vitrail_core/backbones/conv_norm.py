@@ -29,7 +29,7 @@ class ConvNorms(nn.Module):
 
     def forward(self, x: Tensor, conv: nn.Conv2d, norm: Any, skip: Tensor | None = None, relu: bool = True) -> Tensor:
         """relu(norm(conv(x)) + skip). It may overwrite `skip`."""
-        if norm.training and not isinstance(norm, FrozenBatchNorm2d):
+        if not isinstance(norm, FrozenBatchNorm2d) and (norm.training or not isinstance(norm, nn.BatchNorm2d)):
             x = norm(conv(x))
         else:
             device = x.device.type

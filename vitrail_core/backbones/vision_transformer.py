@@ -23,12 +23,14 @@ class VisionTransformer(nn.Module):
         drop_path: float = 0.0,
         grid_resize: GridResize = "bicubic",
         final_norm: bool = True,
+        stride: int | None = None,
     ) -> None:
         super().__init__()
         require(min(depth, layer.width, layer.mlp_width) > 0, "depth and widths must be positive")
         sides = (image_size, image_size) if isinstance(image_size, int) else image_size
         require(0 < patch_size <= min(sides), f"patches of {patch_size} px do not fit images of {min(sides)} px")
-        self.patches = PatchEmbedding(layer.width, patch_size)
+        require(stride is None or 0 < stride <= patch_size, "stride must be from 1 to the patch size")
+        self.patches = PatchEmbedding(layer.width, patch_size, stride)
         rows, columns = map(self.patches.grid_side, sides)
         self.positions = LearnedPositions(rows, columns, layer.width, grid_resize)
         self.tokens = nn.ModuleDict({name: LearnedTokens(layer.width) for name in tokens})

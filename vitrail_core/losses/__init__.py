@@ -3,6 +3,7 @@
 from vitrail_core.losses.box_terms import BoxGIoU, BoxL1
 from vitrail_core.losses.class_terms import FocalClasses, SoftmaxClasses
 from vitrail_core.losses.distillation import hard_distillation, soft_distillation
+from vitrail_core.losses.identities import IdentityAndTriplet
 from vitrail_core.losses.kernels import KernelCriterion, KernelRank, SemanticFocal, SoftMaskBCE, SoftMaskDice
 from vitrail_core.losses.lane_terms import CurveL1, LaneEnds
 from vitrail_core.losses.mask_terms import MaskDice, MaskFocal, MaskTerm, MaskVectorL1
@@ -14,6 +15,7 @@ __all__ = [
     "BoxL1",
     "CurveL1",
     "FocalClasses",
+    "IdentityAndTriplet",
     "KernelCriterion",
     "KernelRank",
     "LaneEnds",

@@ -3,6 +3,7 @@
 from vitrail_core.metrics.accuracy import TopAccuracy
 from vitrail_core.metrics.box_ap import BoxAP
 from vitrail_core.metrics.lanes import LaneAccuracy
+from vitrail_core.metrics.retrieval import Retrieval
 from vitrail_core.metrics.segmentation import MaskAP, MeanIoU, PanopticQuality
 
-__all__ = ["BoxAP", "LaneAccuracy", "MaskAP", "MeanIoU", "PanopticQuality", "TopAccuracy"]
+__all__ = ["BoxAP", "LaneAccuracy", "MaskAP", "MeanIoU", "PanopticQuality", "Retrieval", "TopAccuracy"]

@@ -15,6 +15,7 @@ from vitrail_core.models.conditional_detr import ConditionalDetr
 from vitrail_core.models.deformable_detr import DeformableDetr
 from vitrail_core.models.deit import DeiT
 from vitrail_core.models.detr import Detr
+from vitrail_core.models.dmt import DmtResNet, DmtViT
 from vitrail_core.models.knet import KNet
 from vitrail_core.models.lstr import Lstr
 from vitrail_core.models.maskformer import MaskFormer
@@ -32,6 +33,8 @@ __all__ = [
     "DeformableDetr",
     "DeiT",
     "Detr",
+    "DmtResNet",
+    "DmtViT",
     "KNet",
     "Lstr",
     "MaskFormer",

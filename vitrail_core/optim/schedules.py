@@ -39,6 +39,7 @@ class EpochCosine(Schedule):
 
     The warm-up replaces the start of the cosine and does not shift it. DeiT's code sets the rate after an
     epoch from that epoch's number, so it trails the formula by a `lag` of one.
+    DMT counts its epochs from 1, which is a lag of −1.
     """
 
     epochs: int
@@ -49,7 +50,8 @@ class EpochCosine(Schedule):
 
     def __post_init__(self) -> None:
         require(0 <= self.warmup_epochs < self.epochs, "warmup_epochs must be at least 0 and below epochs")
-        require(min(self.start_lr, self.end_lr, self.lag) >= 0, "start_lr, end_lr and lag cannot be negative")
+        require(min(self.start_lr, self.end_lr) >= 0, "start_lr and end_lr cannot be negative")
+        require(self.lag >= -1, "lag cannot be below -1")
 
     def lr(self, peak: float, step: int, steps: int) -> float:
         epoch = max(step * self.epochs // steps - self.lag, 0)
@@ -81,6 +83,14 @@ class StepDecay(Schedule):
         warmth = min(position / self.warmup, 1) if self.warmup else 1
         peak *= self.warmup_factor + (1 - self.warmup_factor) * warmth
         return peak * self.factor ** sum(position >= drop for drop in self.drops)
+
+
+@dataclass(frozen=True)
+class EpochSteps(StepDecay):
+    """DMT: the same with one rate for each epoch, and the epochs counted from 1."""
+
+    def lr(self, peak: float, step: int, steps: int) -> float:
+        return super().lr(peak, step * self.length // steps + 1, self.length)
 
 
 @dataclass(frozen=True)

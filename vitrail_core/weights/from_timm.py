@@ -58,7 +58,8 @@ def from_bare_state(source: str, tensors: dict[str, Tensor]) -> Weights:
     """A ViT in timm's layout with no config beside it, which is how DeiT's authors publish theirs."""
     if not {"cls_token", "pos_embed"} <= tensors.keys():
         raise InputError(
-            f"{source} does not say which network it belongs to, and is not a ViT in timm's layout, a DETR or an LSTR. "
+            f"{source} does not say which network it belongs to, "
+            "and is not a ViT in timm's layout, a DETR, an LSTR or a ResNet-IBN-a. "
             "Give a run, a weights.safetensors, or a folder that also holds the model's config.json."
         )
     ours = _vit_tensors(tensors)

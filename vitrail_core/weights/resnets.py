@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from vitrail_core.errors import require
+from vitrail_core.weights.format import Weights
 from vitrail_core.weights.renaming import count_of, renamed
 
 BLOCK = r"encoder\.stages\.(\d)\.layers\.(\d+)\."
@@ -31,3 +32,12 @@ def resnet_description(tensors: dict[str, Tensor]) -> dict[str, Any]:
         "block": "bottleneck" if "stages.0.0.conv3.weight" in tensors else "basic",
         "channels": [len(tensors[f"stages.{stage}.0.conv1.weight"]) for stage in range(4)],
     }
+
+
+def from_ibn_release(source: str, tensors: dict[str, Tensor]) -> Weights:
+    """IBN-Net's ImageNet classifiers, of which only the backbone is kept."""
+    ours = {
+        f"backbone.{name.replace('.IN.', '.instance.').replace('.BN.', '.batch.')}": tensor
+        for name, tensor in resnet_tensors(tensors).items()
+    }
+    return Weights(source, "vitrail_core.backbones.IbnResNet", {}, (), None, ours)

@@ -1,9 +1,11 @@
-"""From what the user typed (a hub id, a file, a folder or a run) to `Weights`."""
+"""From what the user typed (a hub id, an address, a file, a folder or a run) to `Weights`."""
 
+import hashlib
 import pickle
 import re
 from collections.abc import Callable
 from functools import partial
+from http.client import HTTPException
 from pathlib import Path
 
 import torch
@@ -18,6 +20,7 @@ from vitrail_core.weights.from_timm import from_bare_state, from_timm
 from vitrail_core.weights.from_transformers import from_transformers
 from vitrail_core.weights.lstr import from_lstr_release
 from vitrail_core.weights.maskformer import from_transformers_maskformer
+from vitrail_core.weights.resnets import from_ibn_release
 
 TENSOR_FILES = (WEIGHTS_FILE, "model.safetensors", "pytorch_model.bin")
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pkl")
@@ -25,6 +28,7 @@ HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 IMPORTERS = dict.fromkeys(DETECTORS, from_transformers_detector) | {"maskformer": from_transformers_maskformer}
 # Authors' own files come with no description. Each is known by a tensor that those after it lack.
 RELEASES = {
+    "layer1.0.bn1.IN.weight": from_ibn_release,
     "shared_embed.layers.0.weight": from_lstr_release,
     "query_embed.weight": from_detr_release,
     "detr.query_embed.weight": from_detr_release,
@@ -34,7 +38,7 @@ Find = Callable[[str], Path | None]
 
 
 def read_weights(source: str) -> Weights:
-    path = Path(source).expanduser()
+    path = _downloaded(source) if source.startswith(("https://", "http://")) else Path(source).expanduser()
     if path.is_file():
         # A config.json describes only the file that the libraries save with it.
         return _read(source, path, partial(_in_folder, path.parent) if path.name in TENSOR_FILES else lambda _: None)
@@ -93,6 +97,22 @@ def _read_tensors(file: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
         raise InputError(f"{file} does not hold a state dict.")
     return state, {}
+
+
+def _downloaded(address: str) -> Path:
+    """Once, into torch's cache. As on its hub, a name such as resnet-59ea0ac6.pth gives the start of the SHA-256."""
+    name = Path(address.partition("?")[0]).name
+    path = Path(torch.hub.get_dir(), "vitrail", f"{hashlib.sha256(address.encode()).hexdigest()[:16]}-{name}")
+    if not path.is_file():
+        checksum = re.search(r"-([a-f0-9]{8,})\.\w+$", name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            torch.hub.download_url_to_file(address, str(path), checksum and checksum[1], progress=False)
+        except (OSError, RuntimeError, ValueError, HTTPException) as error:
+            raise InputError(
+                f"Cannot download the weights {address}: {one_line(error)}. Fetch the file, and give it as --weights."
+            ) from None
+    return path
 
 
 def _in_folder(folder: Path, name: str) -> Path | None:

@@ -1,0 +1,1 @@
+"""VeRi-776, Market-1501, and folders like theirs."""

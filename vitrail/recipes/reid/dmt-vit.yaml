@@ -1,0 +1,26 @@
+extends: _dmt
+about:
+  parameters: 86340864
+weights: timm/vit_base_patch16_224.orig_in21k_ft_in1k
+network:
+  class_path: vitrail_core.models.DmtViT
+schedule:
+  class_path: vitrail_core.optim.EpochCosine
+  epochs: 40
+  warmup_epochs: 5
+  start_lr: 1e-6
+  end_lr: 1e-5
+  lag: -1
+data:
+  preprocessing: {size: [256, 256], mean: [0.5, 0.5, 0.5], std: [0.5, 0.5, 0.5]}
+trainer: {max_epochs: 40}
+stages:
+  train:
+    optimizer:
+      weight_decay: 1e-4
+      lr_scale: [["*.bias", 2]]
+post_processing: {fusion: 0.11}
+
+demo:
+  changes:
+    network: {patch_size: 8, stride: 6, width: 96, depth: 3, heads: 3, mlp_width: 192, drop_path: 0}
