@@ -59,7 +59,7 @@ class ReIdentification(Task):
     def _views(self, images: Tensor) -> list[Tensor]:
         views, (height, width) = [images], images.shape[2:]
         if self.test_crop < 1:
-            top, left = (int(side * (1 - self.test_crop) / 2) for side in (height, width))
+            top, left = (round(side * (1 - self.test_crop) / 2) for side in (height, width))
             centre = images[:, :, top : height - top, left : width - left]
             views.append(F.interpolate(centre, (height, width), mode="bicubic"))
         return views + [view.flip(3) for view in views if self.test_mirror]

@@ -65,6 +65,11 @@ def tusimple_sample():
 
 
 @pytest.fixture(scope="session")
+def veri_sample():
+    return _real_sample("veri776")
+
+
+@pytest.fixture(scope="session")
 def lstr_checkpoint():
     return _real_sample("weights") / "LSTR_500000.pkl"
 

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,13 @@ def test_a_short_demo_of_each_segmentation_task_learns(cli, name, steps):
     assert metrics_of("run")[metric] >= least
 
 
+def test_a_short_reidentification_demo_gains_from_adaptation_and_then_from_post_processing(cli):
+    stages = "{train: {trainer: {max_steps: 300}}, adapt: {trainer: {max_steps: 100}}, camera: null, orientation: null}"
+    cli("demo", "dmt-vit", "--stages", stages, "--out", "run")
+    metrics = metrics_of("run")
+    assert metrics["mAP"] + 0.1 < metrics["adapted_mAP"] + 0.05 < metrics["postprocessed_mAP"]
+
+
 def test_a_short_lane_demo_learns(cli):
     cli("demo", "lstr", "--trainer.max_steps", 600, "--out", "run")
     assert metrics_of("run")["accuracy"] >= 0.8
@@ -53,10 +61,15 @@ def test_a_short_lane_demo_learns(cli):
 @pytest.mark.parametrize("name", recipe_names())
 def test_a_few_steps_of_every_demo(cli, name):
     cli("demo", name, "--trainer.max_steps", 2, "--out", "run")
-    stages, [metric] = load_recipe(name).get("stages", ["train"]), load_recipe(name)["demo"]["expect"]
-    validated = [row for row in history_of("run") if any(text for key, text in row.items() if key.startswith("val/"))]
-    assert [row["stage"] for row in validated] == list(stages)
-    assert float(validated[-1][f"val/{metric}"]) == pytest.approx(metrics_of("run")[metric], abs=1e-6)
+    stages, compared = json.loads(Path("run/run.json").read_text())["stages"], set()
+    assert list(stages) == list(load_recipe(name).get("stages", ["train"]))
+    for stage, result in stages.items():
+        for metric, value in list(result["metrics"].items())[:1]:
+            logged = [row[f"val/{metric}"] for row in history_of("run") if row["stage"] == stage]
+            assert float(logged[-1]) == pytest.approx(value, abs=1e-6)
+            compared.add(metric)
+    assert compared & metrics_of("run").keys()
+    assert load_recipe(name)["demo"]["expect"].keys() <= metrics_of("run").keys()
 
 
 @pytest.mark.slow

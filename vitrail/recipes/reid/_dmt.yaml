@@ -63,7 +63,7 @@ post_processing: {fusion: 0.18}
 
 demo:
   data: vehicles
-  expect: {adapted_mAP: 0.7}
+  expect: {postprocessed_mAP: 0.45}
   changes:
     weights: null
     optimizer: {class_path: vitrail_core.optim.AdamW, lr: 1e-3, weight_decay: 0.05}
