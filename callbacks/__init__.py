@@ -4,11 +4,13 @@ from callbacks.box_pictures import BoxPictures
 from callbacks.checkpoints import Checkpoints
 from callbacks.class_pictures import ClassPictures
 from callbacks.distillation import Distillation
+from callbacks.few_shot import FewShotProbe
 from callbacks.lane_pictures import LanePictures
 from callbacks.mask_pictures import MaskPictures
 from callbacks.match_pictures import MatchPictures
 from callbacks.progress import Progress
 from callbacks.pseudo_labels import PseudoLabels
+from callbacks.reconstruction_pictures import ReconstructionPictures
 from callbacks.token_similarity import TokenSimilarity
 
 __all__ = [
@@ -16,10 +18,12 @@ __all__ = [
     "Checkpoints",
     "ClassPictures",
     "Distillation",
+    "FewShotProbe",
     "LanePictures",
     "MaskPictures",
     "MatchPictures",
     "Progress",
     "PseudoLabels",
+    "ReconstructionPictures",
     "TokenSimilarity",
 ]

@@ -16,6 +16,7 @@ from vitrail_core.exchange import PADDING, Relabellable
 from vitrail_core.files import replacing
 from vitrail_core.logs import log_values
 from vitrail_core.reid.clustering import NOISE, Clustering, Clusters
+from vitrail_core.reid.neighbours import for_algebra
 
 
 class PseudoLabels(Callback):
@@ -23,7 +24,7 @@ class PseudoLabels(Callback):
 
     It sees the data only as `Relabellable`, which tells it no identity. For the fit, the network's classifier is one
     made of the clusters' centres. The clusters are kept in `pseudo_labels/` in the trainer's root folder, under a
-    digest of all that they follow from, so that a restart has the same. To cluster again, fit again.
+    digest of the network and the settings, so that a restart has the same. To cluster again, fit again.
     """
 
     def __init__(self, clustering: Clustering = Clustering()) -> None:
@@ -78,17 +79,26 @@ class PseudoLabels(Callback):
     def _clusters(self, trainer: Trainer, data: Relabellable, network: nn.Module) -> Clusters:
         images, first = data.unlabelled(), trainer.is_global_zero
         tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-        digest = hashlib.sha256(save(tensors) + f"{images.digest} {self.clustering}".encode()).hexdigest()
+        digest = hashlib.sha256(save(tensors) + repr(self.clustering).encode()).hexdigest()
+        of_images = torch.tensor(list(images.digest.encode()), dtype=torch.uint8)
         path = Path(trainer.default_root_dir, "pseudo_labels", f"{digest[:16]}.safetensors")
         if not trainer.strategy.broadcast(path.is_file()):
             features = _features(trainer, data, network)
             if first:
+                found = self.clustering(for_algebra(features), images.cameras, images.tracklets)
                 with replacing(path) as draft:
-                    save_file(self.clustering(features, images.cameras, images.tracklets)._asdict(), draft)
+                    save_file(found._asdict() | {"images": of_images}, draft)
         try:
-            return Clusters(**trainer.strategy.broadcast(load_file(path) if first else {}))
-        except (SafetensorError, TypeError):
+            stored = trainer.strategy.broadcast(load_file(path) if first else {})
+            clusters, same = Clusters(stored["labels"], stored["centres"]), torch.equal(stored["images"], of_images)
+        except (SafetensorError, KeyError):
             raise InputError(f"{path} is not as the run left it. Restore it, or choose another --out.") from None
+        if not same:
+            raise InputError(
+                f"The test images or tracklets have changed since {path} was made. "
+                "Restore them, or choose another --out."
+            )
+        return clusters
 
 
 @torch.no_grad()

@@ -5,12 +5,14 @@ import signal
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cv2
+import numpy as np
 import torch
 from lightning import LightningDataModule
+from lightning.fabric.utilities import move_data_to_device
 from lightning.fabric.utilities.data import suggested_max_num_workers
 from torch.utils.data import DataLoader, Dataset, Sampler
 
@@ -109,6 +111,14 @@ class Loading(LightningDataModule, ABC):
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         return batch.finish(self.facts)
+
+    def extra_batches(self, make: Callable[[EvalOrder], Any], count: int) -> Iterator[Any]:
+        """This process's share of `count` images, finished on its device, for a callback that needs its own pass."""
+        batches = np.split(np.arange(count), range(self.eval_batch_size, count, self.eval_batch_size))
+        for raw in self._loader(make, EvalSampler(batches, *self._place())):
+            yield self.on_after_batch_transfer(
+                move_data_to_device(self.on_before_batch_transfer(raw, 0), self._device()), 0
+            )
 
     def _place(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

@@ -3,6 +3,7 @@
 from lit_modules.classification import Classification
 from lit_modules.detection import Detection
 from lit_modules.lanes import LaneDetection
+from lit_modules.reconstruction import MaskedReconstruction
 from lit_modules.reidentification import ReIdentification
 from lit_modules.segmentation import InstanceSegmentation, PanopticSegmentation, SemanticSegmentation
 from lit_modules.task import Task
@@ -12,6 +13,7 @@ __all__ = [
     "Detection",
     "InstanceSegmentation",
     "LaneDetection",
+    "MaskedReconstruction",
     "PanopticSegmentation",
     "ReIdentification",
     "SemanticSegmentation",

@@ -15,6 +15,7 @@ from vitrail_core.exchange import LossReviser, Term
 from vitrail_core.figures import PerClass, split_figures
 from vitrail_core.logs import log_values, logging_is_due
 from vitrail_core.optim import Optimizer, Schedule
+from vitrail_core.sharding import gathered, shard
 
 
 class Task(LightningModule, ABC):
@@ -59,6 +60,15 @@ class Task(LightningModule, ABC):
         self._unlogged.append(torch.stack([loss, *(term.value for term in terms.values())]).detach() * batch.share)
         return loss * batch.share
 
+    def configure_model(self) -> None:
+        if self._device_mesh is not None:  # Lightning's ModelParallelStrategy has set it
+            self._unsharded = [shard(self.network, self._device_mesh["data_parallel"])]
+
+    def on_train_end(self) -> None:
+        """What is saved and scored is a plain network again."""
+        if self._device_mesh is not None:
+            self.network, self._device_mesh = gathered(self.network, self._unsharded.pop()), None
+
     def on_train_start(self) -> None:
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         self._revisers = [callback for callback in callbacks if isinstance(callback, LossReviser)]
@@ -76,7 +86,7 @@ class Task(LightningModule, ABC):
             self._log_losses()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if not torch.nn.utils.get_total_norm(self.parameters(), math.inf).isfinite():
+        if not torch.nn.utils.get_total_norm(self.parameters()).isfinite():
             raise DivergedError(f"Training diverged: some weights are not finite at step {self.global_step}.")
 
     def _log_losses(self) -> None:

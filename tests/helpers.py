@@ -53,9 +53,9 @@ def randomised(model, noise=0.05):
     return model.eval()
 
 
-def saved_by_timm(folder, architecture, labels=None, size=None, **options):
+def saved_by_timm(folder, architecture, labels=None, size=None, noise=0.05, **options):
     overlay = {"input_size": (3, size, size)} if size else None
-    model = randomised(timm.create_model(architecture, pretrained_cfg_overlay=overlay, **options))
+    model = randomised(timm.create_model(architecture, pretrained_cfg_overlay=overlay, **options), noise)
     save_for_hf(model, folder, {"label_names": labels} if labels else None, options, safe_serialization=True)
     return model
 

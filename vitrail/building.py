@@ -18,6 +18,7 @@ from vitrail.config import Config, flat
 from vitrail_core.errors import InputError, one_line, suggest
 
 T = TypeVar("T")
+FOR_PARTS = ("image_size",)  # of what a section is offered
 
 
 def named_class(section: str, spec: Any, base: type[T]) -> type[T]:
@@ -35,7 +36,7 @@ def named_class(section: str, spec: Any, base: type[T]) -> type[T]:
 def complete(section: str, spec: Any, base: type, supplied: tuple[str, ...]) -> Config:
     """The section with its values checked and its defaults written out. `supplied` arguments are not its to give."""
     named: type = named_class(section, spec, base)
-    parts = _parts(section, named, spec, lambda name, part: complete(name, part, nn.Module, ()))
+    parts = _parts(section, named, spec, lambda name, part: complete(name, part, nn.Module, FOR_PARTS))
     arguments = parse(section, named, _arguments(spec), (*supplied, *parts))
     return {"class_path": spec["class_path"], **parts, **json.loads(json.dumps(arguments.as_dict(), default=str))}
 
@@ -43,13 +44,29 @@ def complete(section: str, spec: Any, base: type, supplied: tuple[str, ...]) -> 
 def build(section: str, spec: Config, base: type[T], **offered: Any) -> T:
     """The section's object. It receives those of the `offered` arguments that its class asks for."""
     named: Any = named_class(section, spec, base)
-    offered |= _parts(section, named, spec, lambda name, part: build(name, part, nn.Module))
+    handed_on = {name: value for name, value in offered.items() if name in FOR_PARTS}
+    offered |= _parts(section, named, spec, lambda name, part: build(name, part, nn.Module, **handed_on))
     wanted = {name: value for name, value in offered.items() if name in inspect.signature(named).parameters}
     arguments = parse(section, named, _arguments(spec), tuple(offered))
     try:
         return named(**vars(_parser(named, tuple(offered)).instantiate(arguments)), **wanted)
     except ValueError as error:
         raise InputError(f"{section}: {one_line(error)}.") from None
+
+
+def arguments_of(spec: Config, offered: Config) -> Config:
+    """All that `build` gives the section's class, with its parts still as sections."""
+    accepted = inspect.signature(named_class("", spec, object)).parameters
+    handed_on = {name: value for name, value in offered.items() if name in FOR_PARTS}
+    return {
+        key: {"class_path": value["class_path"], **arguments_of(value, handed_on)} if _is_part(value) else value
+        for key, value in (offered | spec).items()
+        if key in accepted
+    }
+
+
+def _is_part(value: Any) -> bool:
+    return isinstance(value, dict) and "class_path" in value
 
 
 def parse(section: str, named: type, arguments: Config, supplied: tuple[str, ...]) -> Namespace:

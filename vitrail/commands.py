@@ -67,6 +67,8 @@ def reproduce(name: str, overrides: Config, out: Path | None, command_line: str)
 
 
 def evaluate(name: str, overrides: Config, out: Path | None, command_line: str) -> None:
+    if "post_processing" in overrides:
+        raise InputError("'evaluate' gives the plain figures. Post-process its run folder with 'score'.")
     is_run = Path(name, CONFIG).is_file()
     recipe = load_recipe(str(Path(name, CONFIG)) if is_run else name)
     was_evaluation = (recipe.get("resolved") or {}).get("command") == "evaluate"

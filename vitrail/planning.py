@@ -7,7 +7,7 @@ from torch import nn
 
 from vitrail.building import named_class
 from vitrail.commands import Job
-from vitrail.config import Config, flat, layer, nested
+from vitrail.config import Config, flat, layer
 from vitrail.plan import Plan
 from vitrail.stage import complete_plan
 from vitrail_core.errors import InputError
@@ -36,16 +36,17 @@ def plan_evaluation(job: Job) -> tuple[Plan, Weights]:
     """The weights set all of the preprocessing. The stage is the last one that trains at their resolution."""
     plan = complete_plan(Plan.of(job.recipe, job.overrides))
     weights = read_weights(plan.run["weights"])
-    needed = task_of(named_class("network", plan.first["network"], nn.Module))
-    if (made_for := task_of_weights(weights) or needed) != needed:
-        raise InputError(f"The weights {weights.source} are for {made_for}, and this recipe is for {needed}.")
+    tasks = {name: task_of(named_class("network", stage["network"], nn.Module)) for name, stage in plan.stages.items()}
+    if (made_for := task_of_weights(weights) or tasks[plan.main]) not in tasks.values():
+        raise InputError(f"The weights {weights.source} are for {made_for}, and this recipe is for {tasks[plan.main]}.")
     if not weights.classes:
         raise InputError(f"The weights {weights.source} have no classification head. They can start a training run.")
-    own = asdict(weights.preprocessing) if weights.preprocessing else {"size": weights.arguments["image_size"]}
-    matching = [
-        name for name in plan.in_role(None) if plan.stages[name]["data"]["preprocessing"]["size"] == own["size"]
-    ]
-    name = (matching or [plan.main])[-1]
+    stated = flat(weights.arguments)
+    size = stated.get("image_size") or stated.get("backbone.image_size")
+    own = asdict(weights.preprocessing) if weights.preprocessing else {"size": size} if size else {}
+    fitting = [name for name in plan.in_role(None) if tasks[name] == made_for] or [plan.main]
+    matching = [name for name in fitting if plan.stages[name]["data"]["preprocessing"]["size"] == own.get("size")]
+    name = (matching or fitting)[-1]
     if (job.recipe.get("resolved") or {}).get("command") != "evaluate" or "weights" in job.overrides:
         plan = _under_weights(job, plan, weights, own)
     stage = plan.stages[name]
@@ -58,10 +59,22 @@ def plan_evaluation(job: Job) -> tuple[Plan, Weights]:
 
 
 def _under_weights(job: Job, plan: Plan, weights: Weights, preprocessing: Config) -> Plan:
-    network = named_class("network", plan.first["network"], nn.Module)
-    stated = flat(weights.arguments)
-    dictated = [
-        nested(f"network.{key}", stated[key]) for key in getattr(network, "SET_BY_WEIGHTS", ()) if key in stated
-    ]
-    from_weights = layer({"data": {"preprocessing": preprocessing}}, *dictated)
+    from_weights = {"data": {"preprocessing": preprocessing}, "network": _dictated(plan.first["network"], weights)}
     return complete_plan(Plan.of(job.recipe, layer(from_weights, job.overrides)))
+
+
+def _dictated(spec: Config, weights: Weights) -> Config:
+    """The arguments that the weights depend on, for the network and for its backbone."""
+
+    def set_by(named: type, stated: Config, accepted: Config) -> Config:
+        return {key: stated[key] for key in getattr(named, "SET_BY_WEIGHTS", ()) if key in stated and key in accepted}
+
+    network = named_class("network", spec, nn.Module)
+    if not spec.get("backbone"):
+        return set_by(network, weights.arguments, spec)
+    own = set_by(network, weights.arguments, spec) if task_of_weights(weights) == task_of(network) else {}
+    backbone = named_class("network.backbone", spec["backbone"], nn.Module)
+    # A network without a backbone among its arguments is a plain ViT, whose arguments are its backbone's.
+    theirs = weights.arguments.get("backbone") or weights.arguments | {"class_path": "VisionTransformer"}
+    same = str(theirs["class_path"]).rpartition(".")[2] == backbone.__name__
+    return own | {"backbone": set_by(backbone, theirs, spec["backbone"]) if same else {}}

@@ -10,6 +10,7 @@ from vitrail.config import Config, layer
 from vitrail.plan import Plan
 from vitrail.run_folder import FEATURES, Ablation, RunFolder
 from vitrail_core.errors import InputError
+from vitrail_core.exchange import DatasetFacts, IdentityFacts
 from vitrail_core.reid.features import Features, scored
 from vitrail_core.reid.neighbours import squared_distances
 from vitrail_core.reid.post_processing import Evidence, PostProcessing, lacking
@@ -19,6 +20,30 @@ from vitrail_core.reid.sightings import RetrievalSet
 def steps_of(plan: Plan, changes: Config | None = None) -> PostProcessing:
     section = {"class_path": f"{PostProcessing.__module__}.PostProcessing"}
     return build("post_processing", layer(section, plan.run["post_processing"] or {}, changes or {}), PostProcessing)
+
+
+def require_one_test_set(facts: dict[str, DatasetFacts], main: str) -> None:
+    """Of the stages whose features post-processing will bring together."""
+    names = {}
+    for stage, own in facts.items():
+        if not isinstance(own, IdentityFacts):
+            raise InputError("post_processing is for re-identification. Leave it out.")
+        if stage == main and own.learns != "identities":
+            raise InputError("No stage is left that learns identities. Keep one, such as 'train' or 'adapt'.")
+        names[stage] = [each.names.tolist() for each in (own.retrieval.query, own.retrieval.gallery)]
+    for stage in (stage for stage in names if names[stage] != names[main]):
+        raise InputError(
+            f"Stages '{main}' and '{stage}' have different test images. Give both the same queries and gallery."
+        )
+
+
+def stored_tracklet_list(members: Sequence[Path]) -> str | None:
+    """The file that the runs among them were told to use."""
+    plans = [_finished(path)[1] for path in members if path.is_dir()]
+    named = {plan.stages[plan.main]["data"]["tracklet_list"] for plan in plans}
+    if len(named) > 1:
+        raise InputError("The runs used different tracklet files. Choose one with --data.tracklet_list.")
+    return named.pop() if named else None
 
 
 def ablate(folder: RunFolder, plan: Plan, steps: PostProcessing, retrieval: RetrievalSet) -> Ablation:
@@ -84,11 +109,12 @@ def _finished(path: Path) -> tuple[RunFolder, Plan]:
 def _evidence(folder: RunFolder, plan: Plan, retrieval: RetrievalSet) -> tuple[Evidence, Evidence]:
     """With the main stage's features, and with those of the last stage that adapted. Without one, they are the same."""
     main = Features.read(folder.path / FEATURES, retrieval)
-    adapted, by_label = None, {}
+    adapted, by_label, names = None, {}, list(plan.stages)
     for name, stage in plan.stages.items():
         if (path := folder.stage_file(name, FEATURES)).is_file():
             features = by_label[stage["data"]["learns"]] = Features.read(path, retrieval)
-            adapted = features if features.adapted and stage["role"] == "sequel" else adapted
+            follows = stage["role"] == "sequel" and names.index(name) > names.index(plan.main)
+            adapted = features if features.adapted and follows else adapted
     first = Evidence(main, by_label.get("cameras"), by_label.get("orientations"))
     return first, first._replace(identity=adapted) if adapted else first
 

@@ -125,10 +125,15 @@ class Run:
         return self.folder.path / name if stage == self.main.name else self.folder.stage_file(stage, name)
 
     def _metrics(self) -> dict[str, float]:
-        """The main stage's figures, and those of other names that its sequels and post-processing add."""
+        """The main stage's figures, and those that its sequels and post-processing add. Adapted ones are the last."""
         main = self.state.stages[self.main.name].metrics
         sequels = [self.state.stages[name].metrics for name in self.plan.in_role("sequel") if name in self.state.stages]
-        added = {name: value for metrics in sequels for name, value in metrics.items() if name not in main}
+        added = {
+            name: value
+            for metrics in sequels
+            for name, value in metrics.items()
+            if name not in main or name.startswith("adapted_")
+        }
         return main | added | self.state.ablation.figures()
 
     def save_state(self) -> None:

@@ -3,7 +3,7 @@
 from vitrail.commands import Job
 from vitrail.plan import Plan
 from vitrail.planning import plan_evaluation, plan_training
-from vitrail.post_processing import ablate, steps_of
+from vitrail.post_processing import ablate, require_one_test_set, steps_of
 from vitrail.report.terminal import say
 from vitrail.run import Run
 from vitrail.run_folder import WEIGHTS
@@ -24,8 +24,8 @@ def reproduce(job: Job) -> None:
         for name, stage in stages.items()
     }
     facts, steps = stages[plan.main].data.facts, steps_of(plan) if plan.run["post_processing"] else None
-    if steps and not isinstance(facts, IdentityFacts):
-        raise InputError("post_processing is for re-identification. Leave it out.")
+    if steps:
+        require_one_test_set({name: stage.data.facts for name, stage in stages.items()}, plan.main)
     run = Run(job, plan, list(stages.values()), left_out)
     if run.folder.finished:
         say(f"{job.folder} is already finished, so nothing was run.")

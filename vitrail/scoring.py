@@ -100,11 +100,11 @@ def _score_lanes(predictions: Path, root: Path, options: Config) -> dict[str, fl
 
 
 def _score_retrieval(members: list[Path], root: Path, options: Config) -> dict[str, float]:
-    from vitrail.post_processing import score_features
+    from vitrail.post_processing import score_features, stored_tracklet_list
     from vitrail_core.reid.layout import read_retrieval_set
     from vitrail_core.reid.protocol import protocol_warnings
 
-    retrieval = read_retrieval_set(root, options.get("data.tracklet_list"))
+    retrieval = read_retrieval_set(root, options.get("data.tracklet_list") or stored_tracklet_list(members))
     changes = layer({}, *(nested(key, value) for key, value in options.items())).get("post_processing", {})
     figures, table = score_features(members, retrieval, changes)
     say(f"{len(retrieval.query):,} queries against {len(retrieval.gallery):,} images.")

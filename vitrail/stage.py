@@ -1,7 +1,6 @@
 """The objects of one stage: one network, one dataset, one `fit`."""
 
 import fnmatch
-import inspect
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from torch import nn
 
 from datamodules import Loading
 from lit_modules import Task
-from vitrail.building import build, complete
+from vitrail.building import arguments_of, build, complete
 from vitrail.config import Config
 from vitrail.plan import Plan
 from vitrail.trainers import batch_count, complete_trainer, make_trainer
@@ -88,18 +87,19 @@ class Stage:
         limit = config["trainer"].get("limit_val_batches")
         if task.NEEDS_ALL_IMAGES and limit and not (isinstance(limit, float) and limit == 1):
             raise InputError("A query is ranked against the whole gallery, so trainer.limit_val_batches can only be 0.")
-        for pattern, _ in task.optimizer.lr_scale:
+        scaled = (
+            (option, each) for option in ("lr_scale", "decay_scale") for each, _ in getattr(task.optimizer, option)
+        )
+        for option, pattern in scaled:
             if not fnmatch.filter((name for name, _ in network.named_parameters()), pattern):
                 raise InputError(
-                    f"optimizer.lr_scale: no parameter's name matches '{pattern}'. Try a form like 'head.*'."
+                    f"optimizer.{option}: no parameter's name matches '{pattern}'. Try a form like 'head.*'."
                 )
         callbacks = [
             build(f"callbacks.{name}", spec, Callback, facts=facts, compile=config["compile"])
             for name, spec in config["callbacks"].items()
         ]
-        accepted = inspect.signature(type(network)).parameters
-        arguments = {key: value for key, value in (from_data | config["network"]).items() if key in accepted}
-        return cls(name, config, data, task, callbacks, arguments)
+        return cls(name, config, data, task, callbacks, arguments_of(config["network"], from_data))
 
     def setup(self, training: bool) -> Config:
         """What the configuration comes to on this machine and this data."""

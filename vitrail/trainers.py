@@ -18,9 +18,10 @@ from callbacks.checkpoints import AtomicCheckpointIO
 from vitrail.building import parse
 from vitrail.config import Config
 from vitrail.launch import is_our_process, local_processes
+from vitrail.sharded import Sharded
 from vitrail_core.errors import InputError, one_line
 
-FULL_PRECISION = "32-true"
+FULL_PRECISION, SHARDED = "32-true", "sharded"
 MANAGED = {
     "accumulate_grad_batches": "It follows from data.batch_size (global), data.micro_batch_size and the devices.",
     "callbacks": "Add callbacks under the recipe's own 'callbacks'.",
@@ -67,6 +68,8 @@ def batch_count(limit: float | None, whole: int) -> int:
 
 
 def evaluation_options(options: Config, batches: int, precision: str) -> Config:
+    if options.get("strategy") == SHARDED:  # without gradients and an optimiser, the network fits on one device
+        options = options | {"strategy": "auto"}
     # Tensors made in inference mode could not be used by training afterwards.
     return options | {"precision": precision, "limit_val_batches": batches, "inference_mode": False}
 
@@ -75,7 +78,10 @@ def make_trainer(
     options: Config, folder: Path, callbacks: list[Callback], logger: Logger | None, sync_buffers: bool = True
 ) -> Trainer:
     settings: dict[str, Any] = {"enable_model_summary": False} | options
-    if settings.get("strategy", "auto") == "auto" and local_processes(options) * settings.get("num_nodes", 1) > 1:
+    processes, strategy = local_processes(options) * settings.get("num_nodes", 1), settings.get("strategy", "auto")
+    if strategy == SHARDED:
+        settings |= {"strategy": Sharded(processes) if processes > 1 else "auto", "inference_mode": False}
+    elif strategy == "auto" and processes > 1:
         settings["strategy"] = DDPStrategy(gradient_as_bucket_view=True, broadcast_buffers=sync_buffers)
     settings |= {"enable_progress_bar": False, "enable_checkpointing": False, "use_distributed_sampler": False}
     if settings.get("accelerator") == "cpu" or not torch.cuda.is_available():

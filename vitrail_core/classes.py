@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vitrail_core.errors import InputError
 
 Classes = tuple[str, ...]
@@ -83,6 +86,12 @@ def columns_of(names: Sequence[str], classes: Classes, *, names_of: str, classes
             f"Classes are matched by name, against {_some([name for name in classes if name])}."
         )
     return [column[name] for name in names]
+
+
+def turns_within_class(labels: NDArray[np.int64], seed: int) -> NDArray[np.int64]:
+    """Each image's place among those of its class, once they are shuffled."""
+    order = np.lexsort([np.random.default_rng(seed).random(len(labels)), labels])
+    return (np.arange(len(labels)) - labels[order].searchsorted(labels[order]))[order.argsort()]
 
 
 def _some(names: Sequence[str]) -> str:

@@ -78,6 +78,14 @@ class ClassLogits(NamedTuple):
     heads: tuple[Tensor, ...]  # [B, K] each: the class head, then the distillation head if there is one
 
 
+class Reconstruction(NamedTuple):
+    """Of each image's M hidden patches."""
+
+    predicted: Tensor  # [B, M, P²·3]
+    true: Tensor  # [B, M, P²·3], as in the normalised image
+    hidden: Tensor  # [B, M]: their places among all patches
+
+
 class Objects(NamedTuple):
     """A micro-batch's targets, padded to the G objects of its fullest image."""
 
@@ -248,3 +256,14 @@ class Relabellable(Protocol):
 
     def relabel(self, labels: Numbers | None) -> None:
         """[N], negative for an image that is left out. None goes back to the training set."""
+
+
+@runtime_checkable
+class HasSupport(Protocol):
+    """A DataModule that can show its training images as it shows those for validation."""
+
+    def support_labels(self) -> Numbers | None:
+        """Of all training images, if there are any."""
+
+    def support_batches(self, chosen: Numbers) -> Iterator[IndexedBatch]:
+        """This process's share of the `chosen` images, on its device, with their places among those."""

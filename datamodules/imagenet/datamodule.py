@@ -1,5 +1,7 @@
 """The DataModule for ImageNet and for any other tree of class folders."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,9 +12,10 @@ from datamodules.imagenet.batches import EvalBatchMaker, TrainBatchMaker
 from datamodules.imagenet.class_folders import LabelledImages, find_split, read_class_folders
 from datamodules.imagenet.flat_validation import find_label_file, read_flat_split
 from datamodules.loading import Loading
-from vitrail_core.classes import Classes
-from vitrail_core.errors import InputError
-from vitrail_core.exchange import DatasetFacts
+from datamodules.samplers import Indices
+from vitrail_core.classes import Classes, turns_within_class
+from vitrail_core.errors import InputError, require
+from vitrail_core.exchange import DatasetFacts, IndexedBatch
 from vitrail_core.listing import list_folder
 from vitrail_core.preprocessing import Preprocessing
 
@@ -20,7 +23,8 @@ from vitrail_core.preprocessing import Preprocessing
 class ImageNet(Loading):
     """The classes are the sorted training folders, unless trained weights bring their own `classes`.
 
-    Folders are matched to classes by name, so a validation split may lack some.
+    Folders are matched to classes by name, so a validation split may lack some. A `train_fraction` keeps that share
+    of each class, whatever the seed, and a smaller share lies within a larger.
     """
 
     def __init__(
@@ -35,12 +39,14 @@ class ImageNet(Loading):
         val_labels: str | None = None,
         classes: Classes | None = None,
         seed: int = 0,
+        train_fraction: float = 1.0,
     ) -> None:
         super().__init__(batch_size, micro_batch_size, eval_batch_size, num_workers, seed, augmentation.repeats)
         self.root = Path(root)
         self.preprocessing, self.augmentation = preprocessing, augmentation
         self.val_labels = val_labels
-        self.given_classes = classes
+        require(0 < train_fraction <= 1, "train_fraction must be above 0 and at most 1")
+        self.given_classes, self.train_fraction = classes, train_fraction
 
     @cached_property
     def facts(self) -> DatasetFacts:
@@ -52,6 +58,11 @@ class ImageNet(Loading):
         if len(empty := np.setdiff1d(np.arange(len(images.classes)), images.labels)):
             folder = images.folder / images.classes[empty[0]]
             raise InputError(f"The class folder {folder} holds no images. Fill or remove it.")
+        if self.train_fraction < 1:
+            kept = (
+                turns_within_class(images.labels, 0) < self.train_fraction * np.bincount(images.labels)[images.labels]
+            )
+            images = replace(images, files=images.files[kept], labels=images.labels[kept])
         return images.relabelled(self.given_classes, "the model") if self.given_classes else images
 
     @cached_property
@@ -80,3 +91,14 @@ class ImageNet(Loading):
 
     def eval_batch_maker(self) -> EvalBatchMaker:
         return EvalBatchMaker(self.eval_images, self.preprocessing)
+
+    def support_labels(self) -> Indices | None:
+        try:
+            find_split(self.root, "train")
+        except InputError:
+            return None
+        return self.train_images.labels
+
+    def support_batches(self, chosen: Indices) -> Iterator[IndexedBatch]:
+        placed = replace(self.train_images, files=self.train_images.files[chosen], labels=np.arange(len(chosen)))
+        return map(IndexedBatch._make, self.extra_batches(EvalBatchMaker(placed, self.preprocessing), len(chosen)))

@@ -5,10 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from lightning.fabric.utilities import move_data_to_device
 
 from datamodules.loading import Loading
-from datamodules.samplers import BatchPlan, EvalSampler, Indices, Order, ShuffledOrder
+from datamodules.samplers import BatchPlan, Indices, Order, ShuffledOrder
 from datamodules.veri776.augmentation import ShiftAndErase
 from datamodules.veri776.batches import EvalBatchMaker, Labelled, TrainBatchMaker
 from datamodules.veri776.sampling import IdentityOrder
@@ -51,7 +50,7 @@ class Veri776(Loading):
         require(images_per_identity >= 2, "images_per_identity must be at least 2, or no image has a positive")
         require(
             batch_size % self.group == 0 and batch_size >= 2 * self.group,
-            f"batch_size must be {self.group} images times a whole number from 2, as images_per_identity sets",
+            f"batch_size must be {self.group} images times a whole number from 2, in a stage that learns {learns}",
         )
         require(steps_per_epoch is None or steps_per_epoch > 0, "steps_per_epoch must be positive")
         self.root, self.preprocessing, self.augmentation = Path(root), preprocessing, augmentation
@@ -167,10 +166,9 @@ class Veri776(Loading):
 
     def unlabelled_batches(self) -> Iterator[IndexedBatch]:
         mirrored = ShiftAndErase(flip=1, shift=self.augmentation.shift, erase=0)
-        maker = EvalBatchMaker(self._blind[0], self.preprocessing, mirrored, self.seed)
-        for raw in self._loader(maker, EvalSampler(self.eval_batches(), *self._place())):
-            raw = move_data_to_device(self.on_before_batch_transfer(raw, 0), self._device())
-            yield self.on_after_batch_transfer(raw, 0)
+        return self.extra_batches(
+            EvalBatchMaker(self._blind[0], self.preprocessing, mirrored, self.seed), self.eval_count
+        )
 
     def relabel(self, labels: Indices | None) -> None:
         self.relabelled = None if labels is None else Labelled(self._blind[0][labels >= 0], labels[labels >= 0])

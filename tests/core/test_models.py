@@ -15,6 +15,7 @@ from datamodules.transforms.geometry import resize_and_centre
 from datamodules.transforms.normalising import normalise
 from tests.helpers import TINY_NETWORK, randomised, saved_by_timm
 from vitrail.building import build
+from vitrail.plan import Plan
 from vitrail.recipes import load_recipe, recipe_names
 from vitrail_core.images import read_image
 from vitrail_core.models import DeiT, ViT
@@ -37,13 +38,24 @@ PARAMETERS = {
     ("deit-s-distilled", 224): 22_436_432,
     ("deit-b-distilled", 224): 87_338_192,
     ("deit-b-distilled", 384): 87_630_032,
+    ("vit-r50-b16", 224): 98_659_112,
+    ("vit-r50-b16", 384): 98_950_952,
+    ("tnt-s", 224): 23_768_584,
+    ("tnt-b", 224): 65_428_680,
+    ("swin-t", 224): 28_288_354,
+    ("pvt-s", 224): 24_485_864,
+    ("mae-b16", 224): 111_655_680,
+    ("vit-giant14", 224): 1_011_199_616 + 25_248_768 + 1409 * 1000,  # the body, the attention pool and the head
+    ("vit-gigantic14", 224): 1_842_772_352 + 38_360_064 + 1665 * 1000,
 }
 WITHIN = {"atol": 1e-4, "rtol": 0}
 SMALL = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48, "image_size": 32}
 
 
 def network_of(recipe, size=224):
-    return build("network", load_recipe(recipe)["network"], nn.Module, num_classes=1000, image_size=size)
+    return build(
+        "network", Plan.of(load_recipe(recipe), {}).first["network"], nn.Module, num_classes=1000, image_size=size
+    )
 
 
 @pytest.mark.parametrize(("recipe", "size"), PARAMETERS)

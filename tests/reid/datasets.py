@@ -6,7 +6,7 @@ from PIL import Image
 TINY = """\
 extends: dmt-vit
 weights: null
-network: {{patch_size: 8, stride: 4, width: 16, depth: 1, heads: 2, mlp_width: 32, drop_path: 0}}
+network: {{backbone: {{patch_size: 8, stride: 4, width: 16, depth: 1, heads: 2, mlp_width: 32, drop_path: 0}}}}
 data:
   root: {root}
   batch_size: 6
@@ -27,7 +27,6 @@ stages:
   orientation:
     data: {{batch_size: 6}}
 """
-ONLY_TRAINING = ("--stages", "{adapt: null, camera: null, orientation: null}")
 
 
 def write_swatches(root):

@@ -23,10 +23,10 @@ from datamodules.veri776.sampling import IdentityOrder
 from tests.helpers import randomised, saved_by_timm
 from vitrail.building import build
 from vitrail.recipes import load_recipe
-from vitrail_core.backbones import IbnResNet
+from vitrail_core.backbones import IbnResNet, VisionTransformer
 from vitrail_core.errors import InputError
 from vitrail_core.losses.identities import soft_margin_triplet
-from vitrail_core.models import DmtResNet, DmtViT
+from vitrail_core.models import Dmt
 from vitrail_core.optim import Schedule
 from vitrail_core.weights import read_weights, start_from
 
@@ -51,7 +51,7 @@ def test_parameter_counts():
 
 def test_the_vit_is_timms_with_overlapping_patches_and_resized_positions():
     theirs, images = saved_by_timm("vit", "vit_tiny_patch16_224"), torch.randn(2, 3, 256, 128)
-    ours = DmtViT(5, (256, 128), width=192, heads=3, mlp_width=768).eval()
+    ours = Dmt(5, VisionTransformer((256, 128), 16, 192, 12, 3, 768, stride=14, grid_resize="bilinear")).eval()
     start_from(ours, read_weights("vit"), tuple("abcde"))
     randomised(ours.neck, 0.3)
     with torch.no_grad():
@@ -83,7 +83,7 @@ def released_ibn(blocks):
 
 @pytest.mark.parametrize("training", [False, True])
 def test_the_ibn_resnet_is_torchvisions_with_split_norms_and_no_last_stride(training):
-    theirs, ours = released_ibn((2, 2, 2, 2)).double(), DmtResNet(5, IbnResNet((2, 2, 2, 2))).double()
+    theirs, ours = released_ibn((2, 2, 2, 2)).double(), Dmt(5, IbnResNet((2, 2, 2, 2))).double()
     start_from(ours, read_weights("ibn.pth"), tuple("abcde"))
     theirs.layer4[0].conv2.stride = theirs.layer4[0].downsample[0].stride = (1, 1)
     theirs.fc, images = nn.Identity(), torch.randn(3, 3, 64, 48).double()

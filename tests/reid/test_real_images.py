@@ -11,7 +11,8 @@ from tests.helpers import metrics_of
 RECIPE = """\
 extends: dmt-vit
 weights: timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k
-network: {width: 192, mlp_width: 768}
+network:
+  backbone: {width: 192, mlp_width: 768}
 optimizer: {lr: 3e-3}
 data:
   batch_size: 32

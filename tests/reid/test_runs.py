@@ -20,8 +20,9 @@ from datamodules import Veri776
 from lit_modules import ReIdentification
 from tests.helpers import INTERRUPTIBLE, WandbLog, history_of, metrics_of, weights_of
 from tests.reid.datasets import tiny_dmt
+from vitrail_core.backbones import VisionTransformer
 from vitrail_core.losses import IdentityAndTriplet
-from vitrail_core.models import DmtViT
+from vitrail_core.models import Dmt
 from vitrail_core.optim import SGD, WarmupCosine
 from vitrail_core.preprocessing import Stretching
 from vitrail_core.reid.clustering import Clustering
@@ -118,6 +119,9 @@ def test_a_run_stopped_while_it_adapts_goes_on_with_the_same_labels(cli, dmt_run
     assert "Pseudo-labels" in cli(*command, expect=143).out
     monkeypatch.delenv("INTERRUPT")
     monkeypatch.setattr(Clustering, "__call__", None)
+    (swatches / "test_track_VeRi.txt").rename("aside.txt")
+    assert "tracklets have changed" in cli(*command, expect=2).err
+    Path("aside.txt").rename(swatches / "test_track_VeRi.txt")
     assert "Resuming 'adapt'" in cli(*command).out
     assert_close(adapted_weights("run"), adapted_weights(dmt_run), atol=0, rtol=0)
     assert (metrics_of("run"), history_of("run")) == (metrics_of(dmt_run), history_of(dmt_run))
@@ -130,7 +134,27 @@ def test_each_round_clusters_anew(cli, swatches):
     assert metrics_of("run").items() >= state_of("run")["stages"]["adapt-2"]["metrics"].items()
 
 
-class Unsynchronised(DmtViT):
+def test_an_earlier_run_can_be_adapted_and_its_own_tracklet_file_is_remembered(cli, dmt_run, swatches):
+    tracklets = (swatches / "test_track_VeRi.txt").rename("mine.txt")
+    stages = ("--stages", "{train: null, adapt: {rounds: 2, optimizer: {lr: 0.05}}}", *NO_BIAS_MODELS)
+    cli(
+        "reproduce",
+        tiny_dmt(swatches),
+        "--weights",
+        dmt_run,
+        *stages,
+        "--data.tracklet_list",
+        tracklets,
+        "--out",
+        "run",
+    )
+    table = state_of("run")["ablation"]["rows"]
+    assert "baseline + adaptation" not in table
+    assert table["adapted weights"]["mAP"] == state_of("run")["stages"]["adapt-2"]["metrics"]["adapted_mAP"]
+    assert "+ weighted tracklets" in cli("score", "veri776", "run", "--data.root", swatches).out
+
+
+class Unsynchronised(Dmt):
     """Its neck keeps fixed statistics, since CPU processes cannot share a batch's."""
 
     def forward(self, images):
@@ -142,6 +166,7 @@ def test_two_processes_mine_cluster_and_score_as_one_does(cli, swatches):
     """Three identities a batch, so the shares are uneven. The second round finds no clusters."""
     recipe = tiny_dmt(swatches)
     text = recipe.read_text().replace("network: {", f"network: {{class_path: {__name__}.Unsynchronised, ")
+    text = text.replace("backbone: {", "backbone: {class_path: vitrail_core.backbones.VisionTransformer, ")
     callback = "{class_path: callbacks.PseudoLabels, clustering: {min_samples: 99}}"
     recipe.write_text(text + f"  again: {{role: sequel, callbacks: {{pseudo_labels: {callback}}}}}\n")
     cli("reproduce", recipe, *NO_BIAS_MODELS, "--out", "one")
@@ -200,6 +225,7 @@ def test_own_folders_without_cameras_go_through_the_whole_pipeline(cli, swatches
         (("--data.micro_batch_size", 2), "never accumulated"),
         (("--trainer.limit_val_batches", 1), "whole gallery"),
         (("--post_processing.fusion", -1), "cannot be negative"),
+        (("--stages", "{train: null, adapt: null}"), "No stage is left that learns identities"),
         (("--stages.adapt.rounds", 0), "rounds should be from 1"),
         (("--stages.adapt.role", "sequal"), "Did you mean 'sequel'"),
     ],
@@ -237,7 +263,7 @@ def test_the_tuned_path_trains_as_plain_fp32_does(cli, dmt_run, swatches, option
 
 def test_the_parts_adapt_under_a_users_own_trainer(swatches):
     data = Veri776(swatches, batch_size=6, images_per_identity=2, preprocessing=Stretching((20, 16)))
-    network = DmtViT(5, (20, 16), patch_size=8, stride=4, width=16, depth=1, heads=2, mlp_width=32)
+    network = Dmt(5, VisionTransformer((20, 16), patch_size=8, stride=4, width=16, depth=1, heads=2, mlp_width=32))
     task = ReIdentification(network, IdentityAndTriplet(), SGD(lr=0.01), WarmupCosine(), data.facts)
     callback = PseudoLabels(Clustering(k1=6, k2=2, min_samples=3))
     Trainer(accelerator="cpu", max_epochs=1, callbacks=callback, logger=False, enable_checkpointing=False).fit(

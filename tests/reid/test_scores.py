@@ -89,13 +89,20 @@ def test_market_junk_counts_for_nothing_and_a_distractor_is_wrong(cli, tmp_path)
 
 
 def test_own_folders_may_name_cameras_and_without_them_a_querys_copy_is_junk(tmp_path):
-    named = touch(tmp_path / "named", "Query/07/cam2/a.JPG", "gallery/7/x_c02.png", "gallery/7/c3_1.png")
-    assert [each.tolist() for each in matches_and_junk(read_retrieval_set(named), 0)] == [[True, False], [False, True]]
-    plain = touch(tmp_path / "plain", "query/van/1.jpg", "gallery/van/1.jpg", "gallery/van/c3f0.jpg")
+    named = touch(
+        tmp_path / "named", "Query/07/cam_2/a.JPG", "gallery/7/x_c02.png", "gallery/7/c3_1.png", "gallery/8/c1.png"
+    )
+    assert [each.tolist() for each in matches_and_junk(read_retrieval_set(named), 0)] == [
+        [True, False, False],
+        [False, True, False],
+    ]
+    plain = touch(
+        tmp_path / "plain", "query/van/1.jpg", "gallery/van/1.jpg", "gallery/van/c3f0.jpg", "gallery/wagon/1.jpg"
+    )
     (plain / "gallery/van/c3f0.jpg").write_bytes((plain / "query/van/1.jpg").read_bytes())
     retrieval = read_retrieval_set(plain)
     assert retrieval.circumstances.cameras is None
-    assert [each.tolist() for each in matches_and_junk(retrieval, 0)] == [[True, False], [False, True]]
+    assert [each.tolist() for each in matches_and_junk(retrieval, 0)] == [[True, False, False], [False, True, False]]
 
 
 @pytest.mark.parametrize(
@@ -104,6 +111,8 @@ def test_own_folders_may_name_cameras_and_without_them_a_querys_copy_is_junk(tmp
         (["query/IMG_1.jpg", "gallery/IMG_2.jpg"], "'IMG_1.jpg' does not say what it shows"),
         (["query/a/c1_0.jpg", "query/a/1.jpg", "gallery/a/c2_0.jpg"], "'a/1.jpg' does not"),
         (["query/a/c1_0.jpg", "gallery/a/0.jpg"], "Only one of"),
+        (["query/all/1_c1_0.jpg", "query/all/2_c1_0.jpg"], "would count as one identity"),
+        (["query/all/a.jpg", "gallery/all/b.jpg"], "no answer can be wrong"),
         (["query/1_c1_0.jpg"], "has none of the folders image_test"),
         (["query/1_c1_0.jpg", "gallery/notes.txt"], "holds no images"),
         (["query/1_c1_0.jpg", "gallery/1_c2_0.jpg", "name_test.txt"], "differ in 2 image"),
@@ -133,13 +142,14 @@ def test_tracklet_files_as_they_are_typed(listed, tmp_path, text):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
+        ("a 1_c2_b.jpg", "'a' is also on line 1"),
         ("t 9_c2_a.jpg", "is not an image of"),
         ("1_c2_a.jpg", "already on line 1"),
         ("1_c1_b.jpg 1_c2_b.jpg", "several cameras"),
     ],
 )
 def test_a_bad_tracklet_is_refused_with_its_line(refused, listed, line, words):
-    Path("tracklets.txt").write_text(f"1_c2_a.jpg\n\n{line}")
+    Path("tracklets.txt").write_text(f"a 1_c2_a.jpg\n\n{line}")
     message = refused(*listed)
     assert "tracklets.txt, line 3" in message
     assert words in message

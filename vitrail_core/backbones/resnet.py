@@ -20,6 +20,8 @@ class ResNet(Backbone):
     the stages that do not train; if there are any, the stem does not either. A `deep_stem` has three 3×3 convolutions.
     """
 
+    SET_BY_WEIGHTS = ("dilate",)
+
     def __init__(
         self,
         blocks: tuple[int, int, int, int] = (3, 4, 6, 3),

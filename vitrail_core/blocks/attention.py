@@ -38,6 +38,17 @@ def _attend_with_dropout(q: Tensor, k: Tensor, v: Tensor, padding: Tensor | None
     return (weights * keep_mask(weights, rate)) @ v
 
 
+def attend_in_groups(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """For [B, groups, heads, N, d] tensors, with a [groups or 1, heads, N, N] bias on the scores."""
+    if q.is_cpu and bias.requires_grad:  # a CPU has no fused kernel for a bias that learns, and the fallback is slow
+        return ((q * q.shape[-1] ** -0.5) @ k.transpose(-2, -1)).add_(bias).softmax(-1) @ v
+    axes = (0, 1) if len(bias) == 1 else (1, 2)  # whichever the bias need not be repeated along
+    mixed = F.scaled_dot_product_attention(
+        q.flatten(*axes), k.flatten(*axes), v.flatten(*axes), bias.flatten(0, 1)[None]
+    )
+    return mixed.unflatten(axes[0], q.shape[axes[0] : axes[1] + 1])
+
+
 def attention_weights(q: Tensor, k: Tensor, padding: Tensor | None = None, causal: bool = False) -> Tensor:
     """The [B, heads, Q, N] probabilities behind `attend`, which the fused kernel never forms."""
     hidden = ~_visible(q, k, padding, causal)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from vitrail_core.metrics.rows import RowMetric, as_tensors
 from vitrail_core.reid.features import Features
+from vitrail_core.reid.neighbours import for_algebra
 from vitrail_core.reid.sightings import RetrievalSet
 
 
@@ -26,6 +27,8 @@ class Retrieval(RowMetric):
         if len(seen) < len(self.retrieval):
             self.features = None
             return {}
-        plain, *augmented = (each.contiguous().to(self.device) for each in rows.nan_to_num(0, 0, 0).unbind(1))
+        plain, *augmented = (
+            for_algebra(each.contiguous().to(self.device)) for each in rows.nan_to_num(0, 0, 0).unbind(1)
+        )
         self.features = Features(plain, augmented[0] if augmented else None, self.adapted)
         return as_tensors(self.features.figures(self.retrieval) if self.scores else {})

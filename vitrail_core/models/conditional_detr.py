@@ -107,7 +107,7 @@ class ConditionalDecoder(nn.Module):
 class ConditionalDetr(nn.Module):
     TASK = "detection"
     HEADS = ("class_head",)
-    SET_BY_WEIGHTS = ("heads", "backbone.dilate")
+    SET_BY_WEIGHTS = ("heads",)
 
     def __init__(
         self,

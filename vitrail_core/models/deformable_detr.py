@@ -105,7 +105,7 @@ class DeformableDetr(nn.Module):
 
     TASK = "detection"
     HEADS = ("class_heads", "first_queries.class_head")
-    SET_BY_WEIGHTS = ("heads", "backbone.dilate")
+    SET_BY_WEIGHTS = ("heads",)
 
     def __init__(
         self,

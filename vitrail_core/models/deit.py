@@ -3,7 +3,6 @@
 from torch import Tensor, nn
 
 from vitrail_core.backbones import VisionTransformer
-from vitrail_core.blocks import LayerSpec
 from vitrail_core.exchange import ClassLogits
 
 
@@ -27,15 +26,24 @@ class DeiT(nn.Module):
         norm_eps: float = 1e-6,
     ) -> None:
         super().__init__()
-        layer = LayerSpec(width, heads, mlp_width, norm_eps=norm_eps)
         tokens = ("class", "distillation") if distillation_token else ("class",)
-        self.backbone = VisionTransformer(image_size, patch_size, depth, layer, tokens, drop_path)
+        self.backbone = VisionTransformer(
+            image_size,
+            patch_size,
+            width,
+            depth,
+            heads,
+            mlp_width,
+            tokens=tokens,
+            drop_path=drop_path,
+            norm_eps=norm_eps,
+        )
         self.head = nn.Linear(width, num_classes)
         self.distillation_head = nn.Linear(width, num_classes) if distillation_token else None
         initialise_linears(self)
 
     def forward(self, images: Tensor) -> ClassLogits:
-        tokens = self.backbone(images)
+        tokens = self.backbone.encode(images, first=len(self.backbone.tokens))
         by_class = self.head(tokens[:, 0])
         if self.distillation_head is None:
             return ClassLogits(by_class, (by_class,))
@@ -56,4 +64,5 @@ def initialise_linears(network: nn.Module) -> None:
     for module in network.modules():
         if isinstance(module, nn.Linear):
             nn.init.normal_(module.weight, std=0.02)
-            nn.init.zeros_(module.bias)
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)

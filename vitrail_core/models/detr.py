@@ -11,7 +11,7 @@ from vitrail_core.selection import best_class_of_each_query
 class Detr(nn.Module):
     TASK = "detection"
     HEADS = ("class_head",)
-    SET_BY_WEIGHTS = ("heads", "backbone.dilate")
+    SET_BY_WEIGHTS = ("heads",)
 
     def __init__(
         self,

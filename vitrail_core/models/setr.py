@@ -55,7 +55,10 @@ class MultiLevelHead(nn.Module):
 
 
 class Setr(nn.Module):
-    """`taps` counts layers from 1. The auxiliary heads read those, and so does the "mla" decoder."""
+    """`taps` counts layers from 1. The auxiliary heads read those, and so does the "mla" decoder.
+
+    Any ViT can be given as the `backbone`, in place of the plain one that `patch_size` to `mlp_width` describe.
+    """
 
     TASK = "segmentation"
     HEADS = ("*.classifier", "stream_classifiers")
@@ -74,15 +77,18 @@ class Setr(nn.Module):
         mlp_width: int = 4096,
         decoder_width: int = 256,
         norm_eps: float = 1e-6,
+        backbone: VisionTransformer | None = None,
     ) -> None:
         super().__init__()
+        require(isinstance(backbone, VisionTransformer | None), "SETR's backbone must be a ViT")
+        self.backbone = backbone or VisionTransformer(
+            image_size, patch_size, width, depth, heads, mlp_width, norm_eps=norm_eps, grid_resize="bilinear"
+        )
+        self.backbone.norm = nn.Identity()  # each head has its own
+        layer, width, depth = self.backbone.spec, self.backbone.spec.width, len(self.backbone.layers)
         require(all(0 < tap <= depth for tap in taps), f"taps must be layers from 1 to the depth, {depth}")
         require(decoder != "mla" or depth in taps, f"for mla, taps must include the last layer, {depth}")
-        require(patch_size > 0 and image_size % patch_size == 0, f"{image_size} px is not a whole number of patches")
-        layer = LayerSpec(width, heads, mlp_width, norm_eps=norm_eps)
-        self.backbone = VisionTransformer(
-            image_size, patch_size, depth, layer, grid_resize="bilinear", final_norm=False
-        )
+        require(image_size % self.backbone.stride == 0, f"{image_size} px is not a whole number of patches")
         initialise_linears(self.backbone)
         self.taps, self.multi_level = tuple(taps), decoder == "mla"
 
@@ -104,13 +110,11 @@ class Setr(nn.Module):
 
     def forward(self, images: Tensor, sizes: Tensor | None = None) -> PixelLogits:
         """Padding is not masked, so `sizes` plays no part."""
-        frame = rounded_frame(images, self.backbone.patches.stride[0])
+        frame = rounded_frame(images, self.backbone.stride)
         images = padded_to(images, frame)
-        shape = [self.backbone.patches.grid_side(side) for side in images.shape[2:]]
-        patches, x, grids = slice(-shape[0] * shape[1], None), self.backbone.embed(images), {}
-        x = x[:, patches] if self.multi_level else x
-        for number, layer in enumerate(self.backbone.layers, start=1):
-            x = layer(x)
+        shape, grids = self.backbone.grid(images), {}
+        patches = slice(-shape[0] * shape[1], None)
+        for number, x in enumerate(self.backbone.layer_outputs(images, tokens=not self.multi_level), start=1):
             if number in self.taps:
                 grids[number] = x[:, patches].unflatten(1, shape)
         tapped = [grids[tap] for tap in self.taps]

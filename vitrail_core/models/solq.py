@@ -19,7 +19,7 @@ class Solq(nn.Module):
 
     TASK = "segmentation"
     HEADS = ("detector.class_heads",)
-    SET_BY_WEIGHTS = ("heads", "backbone.dilate")
+    SET_BY_WEIGHTS = ("heads",)
 
     def __init__(
         self,

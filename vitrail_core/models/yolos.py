@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from vitrail_core.backbones import VisionTransformer
-from vitrail_core.blocks import MLP, LayerSpec, LearnedPositions, LearnedTokens
+from vitrail_core.blocks import MLP, LearnedPositions, LearnedTokens
 from vitrail_core.errors import require
 from vitrail_core.exchange import BoxOutputs, Detections
 from vitrail_core.models.deit import initialise_linears
@@ -48,8 +48,8 @@ class Yolos(nn.Module):
     ) -> None:
         super().__init__()
         require(queries > 0, "queries must be positive")
-        layer = LayerSpec(width, heads, mlp_width, norm_eps=norm_eps)
-        self.backbone = VisionTransformer((grid[0] * patch_size, grid[1] * patch_size), patch_size, depth, layer)
+        size = grid[0] * patch_size, grid[1] * patch_size
+        self.backbone = VisionTransformer(size, patch_size, width, depth, heads, mlp_width, norm_eps=norm_eps)
         initialise_linears(self.backbone)
         self.detection_tokens = LearnedTokens(width, queries)
         self.layer_positions = nn.ModuleList(
@@ -62,7 +62,7 @@ class Yolos(nn.Module):
     def forward(self, images: Tensor, sizes: Tensor | None = None) -> BoxOutputs:
         """Padding is not masked, so `sizes` plays no part."""
         x = torch.cat([self.detection_tokens().expand(len(images), -1, -1), self.backbone.embed(images)], dim=1)
-        grid = [self.backbone.patches.grid_side(side) for side in images.shape[2:]]
+        grid = self.backbone.grid(images)
         *layers, last = self.backbone.layers
         for index, layer in enumerate(layers):
             x = layer(x)

@@ -1,15 +1,26 @@
 """Optimisers and learning-rate schedules, as a recipe describes them."""
 
+from vitrail_core.optim.adafactor import Adafactor
 from vitrail_core.optim.optimizers import SGD, AdamW, Optimizer
-from vitrail_core.optim.schedules import EpochCosine, EpochSteps, Polynomial, Schedule, StepDecay, WarmupCosine
+from vitrail_core.optim.schedules import (
+    EpochCosine,
+    EpochSteps,
+    Polynomial,
+    ReciprocalSqrt,
+    Schedule,
+    StepDecay,
+    WarmupCosine,
+)
 
 __all__ = [
     "SGD",
+    "Adafactor",
     "AdamW",
     "EpochCosine",
     "EpochSteps",
     "Optimizer",
     "Polynomial",
+    "ReciprocalSqrt",
     "Schedule",
     "StepDecay",
     "WarmupCosine",

@@ -19,18 +19,21 @@ class Schedule(ABC):
 
 @dataclass(frozen=True)
 class WarmupCosine(Schedule):
-    """ViT: rise from 0 over the `warmup` fraction of the run, then fall to 0 along a cosine."""
+    """ViT: rise from `start_lr` over the `warmup` fraction of the run, then fall to `end_lr` along a cosine."""
 
     warmup: float = 0.0
+    start_lr: float = 0.0
+    end_lr: float = 0.0
 
     def __post_init__(self) -> None:
         require(0 <= self.warmup < 1, "warmup is a fraction of the run, at least 0 and below 1")
+        require(min(self.start_lr, self.end_lr) >= 0, "start_lr and end_lr cannot be negative")
 
     def lr(self, peak: float, step: int, steps: int) -> float:
-        progress = step / steps
+        progress, start, end = step / steps, min(self.start_lr, peak), min(self.end_lr, peak)
         if progress < self.warmup:
-            return peak * progress / self.warmup
-        return peak * _falling((progress - self.warmup) / (1 - self.warmup))
+            return start + (peak - start) * progress / self.warmup
+        return end + (peak - end) * _falling((progress - self.warmup) / (1 - self.warmup))
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,15 @@ class EpochCosine(Schedule):
     start_lr: float = 0.0
     end_lr: float = 0.0
     lag: int = 0
+    floor_epochs: int = 0  # more, at `end_lr`
 
     def __post_init__(self) -> None:
         require(0 <= self.warmup_epochs < self.epochs, "warmup_epochs must be at least 0 and below epochs")
         require(min(self.start_lr, self.end_lr) >= 0, "start_lr and end_lr cannot be negative")
-        require(self.lag >= -1, "lag cannot be below -1")
+        require(self.lag >= -1 and self.floor_epochs >= 0, "lag cannot be below -1, nor floor_epochs below 0")
 
     def lr(self, peak: float, step: int, steps: int) -> float:
-        epoch = max(step * self.epochs // steps - self.lag, 0)
+        epoch = min(max(step * (self.epochs + self.floor_epochs) // steps - self.lag, 0), self.epochs)
         start, end = min(self.start_lr, peak), min(self.end_lr, peak)
         if epoch < self.warmup_epochs:
             return start + (peak - start) * epoch / self.warmup_epochs
@@ -109,6 +113,29 @@ class Polynomial(Schedule):
 
     def scaled_lr(self, peak: float, scale: float, step: int, steps: int) -> float:
         return self.lr(scale * peak, step, steps)
+
+
+@dataclass(frozen=True)
+class ReciprocalSqrt(Schedule):
+    """ViT-G: a linear `warmup`, a fall as 1/√step, and a linear `cooldown` to 0 on top of that.
+
+    All are in the paper's steps, whose `length` is spread over the run's real one.
+    """
+
+    length: int
+    warmup: int = 0
+    timescale: int = 10_000
+    cooldown: int = 0
+
+    def __post_init__(self) -> None:
+        require(min(self.length, self.timescale) > 0, "length and timescale must be positive")
+        require(min(self.warmup, self.cooldown) >= 0, "warmup and cooldown cannot be negative")
+
+    def lr(self, peak: float, step: int, steps: int) -> float:
+        position = step * self.length / steps
+        rising = min(position / self.warmup, 1) if self.warmup else 1
+        cooling = min((self.length - position) / self.cooldown, 1) if self.cooldown else 1
+        return peak * rising * cooling / math.sqrt(1 + max(position - self.warmup, 0) / self.timescale)
 
 
 def _falling(progress: float) -> float:

@@ -23,7 +23,7 @@ FOLDERS = {
 NAME_LISTS = {"query": "name_query.txt", "gallery": "name_test.txt"}
 UNPACKED = ("VeRi", "Market-1501-v15.09.15")
 FLAT_NAME = re.compile(r"([^_]+)_c(?:am)?(\d{1,9})(?=[_.]|s\d)", re.IGNORECASE)
-CAMERA = re.compile(r"[/_]c(?:am|amera)?(\d{1,9})(?=[/_.]|s\d)", re.IGNORECASE)
+CAMERA = re.compile(r"[/_]c(?:am[_ -]?|amera[_ -]?)?(\d{1,9})(?=[/_.]|s\d)", re.IGNORECASE)
 NAMING = "Name images IDENTITY_cCAMERA_….jpg, as in 0002_c003_1.jpg, or keep them in a folder for each identity."
 
 
@@ -51,6 +51,7 @@ def read_sightings(root: Path, split: str) -> Sightings:
         raise InputError(
             f"In {folder}, '{known}' names its camera and '{names[cameras.index(None)]}' does not. Name all or none."
         )
+    _require_one_identity_a_folder(folder, names)
     return Sightings(folder, np.array(names), np.array(identities), None if None in cameras else np.array(cameras))
 
 
@@ -71,12 +72,26 @@ def read_retrieval_set(root: Path, tracklets: str | None = None) -> RetrievalSet
         _copies(query, gallery) if cameras is None else cameras,
     )
     require_matches(retrieval)
+    if len(set(gallery.identities)) < 2:
+        raise InputError(
+            f"{gallery.folder} has the one identity '{gallery.identities[0]}', so no answer can be wrong. {NAMING}"
+        )
     return retrieval
+
+
+def _require_one_identity_a_folder(folder: Path, names: list[str]) -> None:
+    """A folder that only wraps the images would be taken for their identity, and every answer would be right."""
+    tops = {name.partition("/")[0] for name in names}
+    named = {found[1] for name in names if (found := FLAT_NAME.match(name.rpartition("/")[2]))}
+    if len(tops) == 1 and len(named) > 1:
+        raise InputError(
+            f"{folder / min(tops)} would count as one identity, and its images name several. Move them up a level."
+        )
 
 
 def _listed(folder: Path) -> list[str]:
     folders, loose = list_folder(folder)
-    return loose + [name for identity in folders for name in images_under(folder, identity)]
+    return sorted(loose + [name for identity in folders for name in images_under(folder, identity)])
 
 
 def _in_the_order_of(name_list: Path, present: list[str], folder: Path | None) -> list[str]:

@@ -18,6 +18,11 @@ class Neighbours(NamedTuple):
     between: Tensor  # [queries, N − queries]: the distances from the queries to the rest
 
 
+def for_algebra(features: Tensor) -> Tensor:
+    """Apple's GPUs have neither fp64 nor sparse products."""
+    return features if features.is_cuda else features.cpu()
+
+
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     return torch.addmm(b.square().sum(1), a, b.T, alpha=-2).add_(a.square().sum(1, keepdim=True))
 

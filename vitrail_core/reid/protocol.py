@@ -53,9 +53,12 @@ def require_matches(retrieval: RetrievalSet) -> None:
 
 
 def protocol_warnings(retrieval: RetrievalSet) -> list[str]:
-    if not (skipped := unmatched_queries(retrieval)):
-        return []
-    return [
-        f"{len(skipped):,} of {len(retrieval.query):,} queries, such as '{skipped[0]}', have no match in the gallery "
+    skipped = unmatched_queries(retrieval)
+    warnings = [
+        f"{len(skipped):,} of {len(retrieval.query):,} queries, such as '{first}', have no match in the gallery "
         f"and are not scored. {CAMERA_RULE}."
+        for first in skipped[:1]
     ]
+    if retrieval.circumstances.cameras is None:
+        warnings.append("The images' paths name no cameras, so matches from a query's own camera count too.")
+    return warnings

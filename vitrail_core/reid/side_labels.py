@@ -22,9 +22,13 @@ def read_tracklets(root: Path, gallery: Sightings, given: str | None = None) -> 
     if (path := _find(root, given, TRACKLET_FILES)) is None:
         return None
     places = {name: place for place, name in enumerate(gallery.names.tolist())}
-    tracklets = -1 - np.arange(len(gallery))
+    tracklets, lines = -1 - np.arange(len(gallery)), dict[str, int]()
     for number, fields in _rows(path):
         names = fields[1:] if len(fields) > 1 and not _is_image(fields[0]) else fields
+        if names is not fields and (first := lines.setdefault(fields[0], number)) != number:
+            raise InputError(
+                f"{path}, line {number}: '{fields[0]}' is also on line {first}. Put a tracklet's images on one line."
+            )
         own = [_place(name, places, f"{path}, line {number}", gallery) for name in names]
         if (earlier := tracklets[own].max()) > 0:
             raise InputError(f"{path}, line {number}: one of its images is already on line {earlier}.")

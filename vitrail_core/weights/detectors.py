@@ -3,7 +3,6 @@
 A DETR may have its panoptic head.
 """
 
-import re
 from typing import Any
 
 from torch import Tensor
@@ -13,7 +12,7 @@ from vitrail_core.errors import require
 from vitrail_core.preprocessing import Rescaling
 from vitrail_core.weights.format import Weights
 from vitrail_core.weights.from_transformers import VIT_NAMES, label_names, normalisation
-from vitrail_core.weights.renaming import count_of, join_qkv, renamed
+from vitrail_core.weights.renaming import count_of, join_qkv, renamed, respelt
 from vitrail_core.weights.resnets import resnet_description, resnet_tensors
 
 DETECTORS = {
@@ -125,12 +124,7 @@ def described(
 
 
 def with_our_parts(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    def respelt(name: str) -> str:
-        for pattern, replacement in PARTS.items():
-            name = re.sub(pattern, replacement, name)
-        return name
-
-    return {respelt(name): tensor for name, tensor in tensors.items()}
+    return respelt(tensors, PARTS)
 
 
 def detr_family(

@@ -58,12 +58,12 @@ def load_exactly(network: nn.Module, weights: Weights) -> list[str]:
 
 
 def start_from(network: nn.Module, weights: Weights, classes: Classes) -> list[str]:
-    """For training. A classifier starts only the backbone of another task's network.
+    """For training. A classifier or an MAE starts only the backbone of another task's network.
 
     A head is kept only if it was trained on these very classes. A new one starts at zero, since random logits
     would push trained features about for no reason.
     """
-    from_classifier = task_of_weights(weights) == CLASSIFICATION != task_of(network)
+    from_classifier = task_of_weights(weights) in {CLASSIFICATION, "reconstruction"} - {task_of(network)}
     if from_classifier or not same_classes(weights.classes, classes):
         require_no_frozen_start(
             network, f"the weights {weights.source} were not trained on this data's {len(classes)} classes"

@@ -1,4 +1,4 @@
-"""timm's checkpoints. ViTs and DeiTs move onto our blocks; any other architecture stays timm's."""
+"""timm's checkpoints. Those of our papers move onto our blocks; any other architecture stays timm's."""
 
 import re
 from typing import Any
@@ -10,6 +10,7 @@ from vitrail_core.classes import assumed_classes
 from vitrail_core.errors import InputError
 from vitrail_core.models import TimmClassifier
 from vitrail_core.preprocessing import Preprocessing
+from vitrail_core.weights import backbones
 from vitrail_core.weights.format import Weights
 from vitrail_core.weights.renaming import renamed, split_tokens_and_positions, vit_description
 
@@ -43,15 +44,30 @@ def from_timm(source: str, config: dict[str, Any], tensors: dict[str, Tensor]) -
         std=settings["std"],
     )
     arguments = {"num_classes": count, "architecture": config["architecture"], "options": config.get("model_args", {})}
-    if config["architecture"].startswith(("vit_", "deit_")):
-        with torch.device("meta"):
-            theirs = TimmClassifier(**arguments).model
-        if _is_plain_vit(theirs):
-            ours = _vit_tensors(tensors)
-            description = vit_description(ours, heads=theirs.blocks[0].attn.num_heads, norm_eps=theirs.norm.eps)
-            return Weights(source, *description, classes if "head.weight" in ours else (), preprocessing, ours)
+    if imported := _on_our_blocks(arguments, tensors):
+        ours, class_path, described = imported
+        return Weights(source, class_path, described, classes if "head.weight" in ours else (), preprocessing, ours)
     wrapped = {f"model.{name}": tensor for name, tensor in tensors.items()}
     return Weights(source, "vitrail_core.models.TimmClassifier", arguments, classes, preprocessing, wrapped)
+
+
+def _on_our_blocks(arguments: dict[str, Any], tensors: dict[str, Tensor]) -> backbones.Imported | None:
+    architecture = arguments["architecture"]
+    if not architecture.startswith(("vit_", "deit_", "swin_", "tnt_")):
+        return None
+    with torch.device("meta"):
+        twin: Any = TimmClassifier(**arguments).model
+    if architecture.startswith("swin_"):  # later forms have windows of several sizes
+        windows = {block.window_size for stage in twin.layers for block in stage.blocks}
+        return backbones.swin(tensors) if len(windows) == 1 and twin.global_pool == "avg" else None
+    if architecture.startswith("tnt_"):
+        return None if twin.pixel_embed.legacy or twin.global_pool != "token" else backbones.tnt(tensors, twin)
+    if not _is_plain_vit(twin):
+        return None
+    ours = _vit_tensors(tensors)
+    if "patch_embed.backbone.stem.conv.weight" in ours:
+        return backbones.hybrid(ours, twin)
+    return ours, *vit_description(ours, heads=twin.blocks[0].attn.num_heads, norm_eps=twin.norm.eps)
 
 
 def from_bare_state(source: str, tensors: dict[str, Tensor]) -> Weights:
@@ -68,8 +84,10 @@ def from_bare_state(source: str, tensors: dict[str, Tensor]) -> Weights:
 
 
 def _is_plain_vit(model: Any) -> bool:
-    """Whether timm's model is the paper's ViT, without any of the later additions."""
-    names = model.state_dict().keys()
+    """Whether timm's model is the paper's ViT or its hybrid, without any of the later additions."""
+    names = set(model.state_dict())
+    if "patch_embed.backbone.stages.0.blocks.0.norm3.weight" in names and model.patch_embed.proj.kernel_size == (1, 1):
+        names = {name for name in names if not name.startswith("patch_embed.backbone.")}
     return (
         {"cls_token", "pos_embed", "patch_embed.proj.bias", "blocks.0.attn.qkv.bias", "norm.bias"} <= names
         and all(re.match("|".join(VIT_NAMES), name) for name in names)

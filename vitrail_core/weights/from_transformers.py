@@ -1,4 +1,4 @@
-"""transformers' ViT and DeiT checkpoints, read without that library."""
+"""transformers' classifiers and its MAE, read without that library."""
 
 import re
 from typing import Any
@@ -8,6 +8,7 @@ from torch import Tensor
 from vitrail_core.classes import Classes, assumed_classes, imagenet_descriptions
 from vitrail_core.errors import require
 from vitrail_core.preprocessing import Preprocessing
+from vitrail_core.weights import backbones
 from vitrail_core.weights.format import Weights
 from vitrail_core.weights.renaming import join_qkv, renamed, split_tokens_and_positions, vit_description
 
@@ -29,7 +30,10 @@ VIT_NAMES = {
 }
 PILLOW_BILINEAR, PILLOW_BICUBIC = 2, 3
 PROCESSOR_DEFAULTS: dict[str, dict[str, Any]] = {
-    "vit": {"size": 224, "resample": PILLOW_BILINEAR, "do_center_crop": False},
+    **{
+        kind: {"size": 224, "resample": PILLOW_BILINEAR, "do_center_crop": False} for kind in ("vit", "vit_mae", "swin")
+    },
+    "pvt": {"size": 224, "resample": PILLOW_BICUBIC, "do_center_crop": False},
     "deit": {"size": 256, "resample": PILLOW_BICUBIC, "do_center_crop": True, "crop_size": 224},
 }
 
@@ -40,16 +44,30 @@ def from_transformers(
     kind = config["model_type"]
     require(kind in PROCESSOR_DEFAULTS, f"transformers' '{kind}' is not among the models that Vitrail has")
     require(config.get("hidden_act", "gelu") == "gelu", f"its activation is '{config.get('hidden_act')}', not GELU")
-    ours = renamed(renamed(tensors, {kind + r"\.": ""}), VIT_NAMES)
-    ours = {name: tensor for name, tensor in ours.items() if not name.startswith("pooler.")}
+    ours, class_path, arguments = _imported(kind, config, renamed(tensors, {r"(vit|deit|swin|pvt)\.": ""}))
+    classes = _classes(label_names(config, arguments.get("num_classes", 0)))
+    preprocessing = None if processor is None else _preprocessing(PROCESSOR_DEFAULTS[kind] | processor)
+    return Weights(source, class_path, arguments, classes, preprocessing, ours)
+
+
+def _imported(kind: str, config: dict[str, Any], tensors: dict[str, Tensor]) -> backbones.Imported:
+    if kind == "swin":
+        require(config.get("layer_norm_eps", 1e-5) == 1e-5, "its norms do not have Swin's epsilon")
+        return backbones.swin(tensors)
+    if kind == "pvt":
+        return backbones.pvt(tensors, config)
+    decoder = {name: tensor for name, tensor in tensors.items() if name.startswith("decoder.")}
+    ours = renamed(
+        {name: each for name, each in tensors.items() if not name.startswith(("pooler.", "decoder."))}, VIT_NAMES
+    )
     join_qkv(ours)
     split_tokens_and_positions(ours)
     class_path, arguments = vit_description(
         ours, heads=config.get("num_attention_heads", 12), norm_eps=config.get("layer_norm_eps", 1e-12)
     )
-    classes = _classes(label_names(config, arguments["num_classes"]))
-    preprocessing = None if processor is None else _preprocessing(PROCESSOR_DEFAULTS[kind] | processor)
-    return Weights(source, class_path, arguments, classes, preprocessing, ours)
+    if kind == "vit_mae" and decoder:
+        return backbones.mae(ours | decoder, arguments, config)
+    return ours | decoder, class_path, arguments
 
 
 def label_names(config: dict[str, Any], count: int) -> Classes:

@@ -23,6 +23,17 @@ def renamed(tensors: Mapping[str, Tensor], rules: Mapping[str, str]) -> dict[str
     return {rename(name): tensor for name, tensor in tensors.items()}
 
 
+def respelt(tensors: Mapping[str, Tensor], rules: Mapping[str, str]) -> dict[str, Tensor]:
+    """Apply every rule in turn, wherever in a name it matches."""
+
+    def respell(name: str) -> str:
+        for pattern, replacement in rules.items():
+            name = re.sub(pattern, replacement, name)
+        return name
+
+    return {respell(name): tensor for name, tensor in tensors.items()}
+
+
 def join_qkv(tensors: dict[str, Tensor]) -> None:
     """Make one `qkv` of each attention's `query`, `key` and `value`."""
     for name in [name for name in tensors if "attention.query." in name]:

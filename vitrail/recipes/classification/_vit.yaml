@@ -39,7 +39,7 @@ demo:
   expect: {top1: 0.95}
   train_first: {weights: _digits-vit}
   changes:
-    network: {patch_size: 4, width: 64, depth: 3, heads: 4, mlp_width: 128}
+    network: {class_path: vitrail_core.models.ViT, patch_size: 4, width: 64, depth: 3, heads: 4, mlp_width: 128}
     data:
       batch_size: 64
       micro_batch_size: 64

@@ -14,8 +14,10 @@ about:
     - TransReID's baseline is a ViT-B/16 at stride 16 that trains for 120 epochs and retrieves before the BNNeck
     - the augmentation test takes a central crop, where the authors have crops made from a heat map
     - every epoch has the same number of steps, where the authors' sampler varies a little
-    - the camera and orientation models have the recipe's own backbone, where the authors' are always ResNet101-IBN-a
+    - the camera and orientation models have the recipe's own backbone, where the authors' are always ResNet101-IBN-a at 320 px for 80 epochs
     - the orientation model learns the dataset's own labels, and not VehicleX's angles
+network:
+  class_path: vitrail_core.models.Dmt
 model:
   class_path: lit_modules.ReIdentification
 loss:

@@ -3,7 +3,6 @@ about:
   parameters: 43683904
 weights: https://github.com/XingangPan/IBN-Net/releases/download/v1.0/resnet101_ibn_a-59ea0ac6.pth
 network:
-  class_path: vitrail_core.models.DmtResNet
   backbone:
     class_path: vitrail_core.backbones.IbnResNet
 data:

@@ -3,7 +3,7 @@ about:
   parameters: 86340864
 weights: timm/vit_base_patch16_224.orig_in21k_ft_in1k
 network:
-  class_path: vitrail_core.models.DmtViT
+  backbone: {class_path: vitrail_core.backbones.VisionTransformer, stride: 14, drop_path: 0.1, grid_resize: bilinear}
 schedule:
   class_path: vitrail_core.optim.EpochCosine
   epochs: 40
@@ -23,4 +23,5 @@ post_processing: {fusion: 0.11}
 
 demo:
   changes:
-    network: {patch_size: 8, stride: 6, width: 96, depth: 3, heads: 3, mlp_width: 192, drop_path: 0}
+    network:
+      backbone: {patch_size: 8, stride: 6, width: 96, depth: 3, heads: 3, mlp_width: 192, drop_path: 0}

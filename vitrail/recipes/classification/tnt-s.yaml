@@ -1,0 +1,5 @@
+extends: _tnt
+about:
+  parameters: 23768584
+  published:
+    train: {top1: 0.815, top5: 0.957}
