@@ -18,6 +18,7 @@ from benchmarks.maskformer import maskformer_contest, write_generated_ade20k
 from benchmarks.reranking import reranking_contest
 from benchmarks.steps import distilled_contest, plain_contest
 from benchmarks.timing import HEADER, Contest, Setting, run_contest
+from benchmarks.twins import mae_contest, pvt_contest, scaled_vit_contest
 
 ROWS: dict[str, Callable[..., Contest]] = {
     "loader": partial(loader_contest, finished=False),
@@ -28,6 +29,12 @@ ROWS: dict[str, Callable[..., Contest]] = {
     "vit-ti-compiled": partial(plain_contest, "deit-ti", compiled=True),
     "vit-s-compiled": partial(plain_contest, "deit-s", compiled=True),
     "vit-ti-no-drop-path": partial(plain_contest, "deit-ti", compiled=False, drop_path=0.0),
+    "tnt-s": partial(plain_contest, "tnt-s", compiled=False),
+    "swin-t": partial(plain_contest, "swin-t", compiled=False, drop_path=0.2),
+    "vit-r50-b16": partial(plain_contest, "vit-r50-b16", compiled=False, drop_path=0.0),
+    "pvt-s": pvt_contest,
+    "mae-b16": mae_contest,
+    "vit-giant14": scaled_vit_contest,
     "distilled": distilled_contest,
     "detr-train": partial(detector_contest, "detr-r50", training=True),
     "detr-predict": partial(detector_contest, "detr-r50", training=False),

@@ -20,7 +20,7 @@ from vitrail.building import build
 from vitrail.config import Config
 from vitrail_core.classes import assumed_classes
 from vitrail_core.exchange import ClassTrainBatch, DatasetFacts
-from vitrail_core.optim import Optimizer, Schedule
+from vitrail_core.optim import AdamW, Schedule
 from vitrail_core.preprocessing import Preprocessing
 from vitrail_core.weights import load_exactly, read_weights
 
@@ -28,6 +28,9 @@ TIMM_NAMES = {
     "deit-ti": "deit_tiny_patch16_224",
     "deit-s": "deit_small_patch16_224",
     "deit-b": "deit_base_patch16_224",
+    "tnt-s": "tnt_s_patch16_224",
+    "swin-t": "swin_tiny_patch4_window7_224",
+    "vit-r50-b16": "vit_base_r50_s16_224",
     "deit-ti-distilled": "deit_tiny_distilled_patch16_224",
 }
 CLASSES, SMOOTHING = 1000, 0.1
@@ -35,8 +38,10 @@ STEPS_A_ROUND = {"cpu": 1, "cuda": 20}
 
 
 def plain_contest(recipe: str, compiled: bool, setting: Setting, drop_path: float = 0.1) -> Contest:
-    student = timm.create_model(TIMM_NAMES[recipe], drop_path_rate=drop_path)
-    task = _our_task(recipe_stage(recipe, setting.data, {"network": {"drop_path": drop_path}}), student, setting)
+    student = timm.create_model(TIMM_NAMES[recipe], drop_path_rate=drop_path, num_classes=CLASSES)
+    # The other backbones' recipes have the rate that their rows give.
+    changes = {"network": {"drop_path": drop_path}} if recipe.startswith("deit") else {}
+    task = _our_task(recipe_stage(recipe, setting.data, changes), student, setting)
     if compiled:
         task.network.compile()
 
@@ -86,9 +91,11 @@ def _our_task(config: Config, twin: nn.Module, setting: Setting) -> Classificati
     load_exactly(network, read_weights(str(_saved(twin, setting.scratch / "student"))))
     probe = torch.randn(2, 3, 224, 224)
     torch.testing.assert_close(network.eval()(probe).logits, twin.eval()(probe), atol=1e-4, rtol=0)
-    bases: dict[str, Any] = {"loss": nn.Module, "optimizer": Optimizer, "schedule": Schedule}
-    parts = {section: build(section, config[section], base) for section, base in bases.items()}
-    return Classification(network, **parts).to(setting.device).train()
+    parts: dict[str, Any] = {
+        section: build(section, config[section], base)
+        for section, base in (("loss", nn.Module), ("schedule", Schedule))
+    }
+    return Classification(network, optimizer=AdamW(1e-3, 0.05), **parts).to(setting.device).train()
 
 
 def _contest(
@@ -115,15 +122,15 @@ def _contest(
         model = _placed(student, setting, tuned).train()
         options: dict[str, Any] = {"fused": True} if tuned else {}
         optimizer, loss = create_optimizer_v2(model, "adamw", 1e-3, 0.05, **options), peer_loss(model, tuned)
-        return _steps(lambda: loss(channels_last if tuned else images, smoothed), optimizer, setting)
+        return optimiser_steps(lambda: loss(channels_last if tuned else images, smoothed), optimizer, setting)
 
-    ours = _steps(our_loss, task.optimizer.build(task.network), setting)
+    ours = optimiser_steps(our_loss, task.optimizer.build(task.network), setting)
     return Contest(
         "timm", setting.batch * STEPS_A_ROUND[setting.device.type], ours, peer(tuned=False), peer(tuned=True)
     )
 
 
-def _steps(loss: Callable[[], Tensor], optimizer: torch.optim.Optimizer, setting: Setting) -> Work:
+def optimiser_steps(loss: Callable[[], Tensor], optimizer: torch.optim.Optimizer, setting: Setting) -> Work:
     def work() -> None:
         for _ in range(STEPS_A_ROUND[setting.device.type]):
             with setting.autocast():

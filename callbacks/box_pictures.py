@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 from callbacks.scene_pictures import ScenePictures
 from callbacks.sheets import Line, class_colour, drawable_name, image_loggers
 from vitrail_core.boxes import to_corners
+from vitrail_core.classes import Classes
 from vitrail_core.exchange import PADDING, BoxFacts
 
 
@@ -35,7 +36,7 @@ class BoxPictures(ScenePictures[Scene]):
         image, (labels, boxes, counts, *_) = batch.images[place], batch.targets
         height, width = image.shape[1:] if batch.sizes is None else batch.sizes[place].tolist()
         marks = list(map(Mark, to_corners(boxes[place, : counts[place]]).tolist(), labels[place].tolist()))
-        return self._drawn(self.picture(image[:, :height, :width]), marks, [])
+        return draw_boxes(self.picture(image[:, :height, :width]), self.facts.classes, marks, [])
 
     def scene(self, outputs: Any, batch: Any, place: int) -> Scene:
         boxes, scores, labels = (part[place].tolist() for part in outputs["detections"])
@@ -48,7 +49,12 @@ class BoxPictures(ScenePictures[Scene]):
 
     def show(self, trainer: Trainer, scenes: list[Scene]) -> None:
         captions = [[Line(f"{len(found)} found, {len(truth)} annotated")] for _, found, truth in scenes]
-        self.publish(trainer, "predictions", [self._drawn(*each) for each in scenes], captions)
+        self.publish(
+            trainer,
+            "predictions",
+            [draw_boxes(picture, self.facts.classes, *marks) for picture, *marks in scenes],
+            captions,
+        )
         for logger in image_loggers(trainer):
             for place, (picture, found, truth) in enumerate(scenes):
                 overlay = {"found": self._overlay(found), "annotated": self._overlay(truth)}
@@ -64,24 +70,6 @@ class BoxPictures(ScenePictures[Scene]):
             if not crowd
         ]
 
-    def _drawn(self, picture: Image.Image, coloured: list[Mark], plain: list[Mark]) -> Image.Image:
-        picture = picture.copy()
-        draw, font = ImageDraw.Draw(picture), ImageFont.load_default(11)
-
-        def pixels(mark: Mark) -> list[float]:
-            return [min(max(at, 0), 1) * (side - 1) for at, side in zip(mark.corners, picture.size * 2, strict=True)]
-
-        for mark in plain:
-            draw.rectangle(pixels(mark), outline="white")
-        for mark in coloured:
-            box, colour = pixels(mark), class_colour(mark.label)
-            text = drawable_name(self.facts.classes, mark.label) + ("" if mark.score is None else f" {mark.score:.0%}")
-            corner = (box[0], max(box[1] - 13, 0))
-            draw.rectangle(box, outline=colour, width=2)
-            draw.rectangle(draw.textbbox(corner, text, font), colour)
-            draw.text(corner, text, "black", font)
-        return picture
-
     def _overlay(self, marks: list[Mark]) -> dict[str, Any]:
         boxes = [
             {"position": dict(zip(("minX", "minY", "maxX", "maxY"), corners, strict=True)), "class_id": label}
@@ -92,3 +80,22 @@ class BoxPictures(ScenePictures[Scene]):
             "box_data": boxes,
             "class_labels": {label: name for label, name in enumerate(self.facts.classes) if name},
         }
+
+
+def draw_boxes(picture: Image.Image, classes: Classes, coloured: list[Mark], plain: list[Mark]) -> Image.Image:
+    picture = picture.copy()
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(11)
+
+    def pixels(mark: Mark) -> list[float]:
+        return [min(max(at, 0), 1) * (side - 1) for at, side in zip(mark.corners, picture.size * 2, strict=True)]
+
+    for mark in plain:
+        draw.rectangle(pixels(mark), outline="white")
+    for mark in coloured:
+        box, colour = pixels(mark), class_colour(mark.label)
+        text = drawable_name(classes, mark.label) + ("" if mark.score is None else f" {mark.score:.0%}")
+        corner = (box[0], max(box[1] - 13, 0))
+        draw.rectangle(box, outline=colour, width=2)
+        draw.rectangle(draw.textbbox(corner, text, font), colour)
+        draw.text(corner, text, "black", font)
+    return picture

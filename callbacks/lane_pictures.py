@@ -26,7 +26,7 @@ class LanePictures(ScenePictures[tuple[Image.Image, Line]]):
 
     def training_picture(self, batch: Any, place: int) -> Image.Image:
         lanes = batch.targets.points[place, : batch.targets.counts[place]].cpu().numpy()
-        return _drawn(self.picture(batch.images[place]), [], [lane[lane[:, 2] > 0, :2] for lane in lanes])
+        return draw_lanes(self.picture(batch.images[place]), [], [lane[lane[:, 2] > 0, :2] for lane in lanes])
 
     def scene(self, outputs: Any, batch: Any, place: int) -> tuple[Image.Image, Line]:
         index, curves = int(batch.indices[place]), outputs["curves"]
@@ -37,14 +37,14 @@ class LanePictures(ScenePictures[tuple[Image.Image, Line]]):
 
         rows = np.linspace(0, height, 100)
         found = curves_at_rows(curves.parameters[place][curves.is_lane[place]].cpu(), rows, height, width)
-        picture = _drawn(self.picture(batch.images[place]), points(found, rows), points(frame.lanes, frame.rows))
+        picture = draw_lanes(self.picture(batch.images[place]), points(found, rows), points(frame.lanes, frame.rows))
         return picture, Line(f"{len(found)} found, {len(frame.lanes)} annotated")
 
     def show(self, trainer: Trainer, scenes: list[tuple[Image.Image, Line]]) -> None:
         self.publish(trainer, "predictions", [picture for picture, _ in scenes], [[line] for _, line in scenes])
 
 
-def _drawn(picture: Image.Image, lines: list[Points], dotted: list[Points]) -> Image.Image:
+def draw_lanes(picture: Image.Image, lines: list[Points], dotted: list[Points]) -> Image.Image:
     draw = ImageDraw.Draw(picture)
     for number, lane in enumerate(lines):
         if len(lane) > 1:

@@ -16,6 +16,7 @@ Any value of the recipe can be overridden in dotted form, for example:
   --trainer.devices 8   --trainer.max_steps 40   --trainer.precision 32-true
   --optimizer.lr 5e-4   --data.batch_size 256    --seed 1
   --compile true        --wandb.project NAME     --callbacks.distillation null"""
+OWN_OPTIONS = ("--help", "--json", "--out", "--attention", "--threshold")
 WEIGHTS = "a hub id, a file, a folder or a run"
 
 
@@ -45,13 +46,25 @@ def _parser() -> argparse.ArgumentParser:
         return run
 
     demo = add_run("demo", "run a recipe in miniature on built-in data")
-    demo.add_argument("recipe", nargs="?", default=commands.DEFAULT_DEMO, metavar="RECIPE", help="a name, or 'all'")
+    demo.add_argument(
+        "recipe", nargs="?", default=commands.DEFAULT_DEMO, metavar="RECIPE", help="a name, 'all' or 'scale'"
+    )
     reproduce = add_run("reproduce", "train every stage, evaluate, and compare with the paper")
     reproduce.add_argument("recipe", metavar="RECIPE", help="a name or a YAML file")
     reproduce.add_argument("--weights", metavar="W", help=f"start from {WEIGHTS}")
     evaluate = add_run("evaluate", "score trained weights")
     evaluate.add_argument("recipe", metavar="RECIPE|RUN", help="a name, a YAML file or a run folder")
     evaluate.add_argument("--weights", metavar="W", help=WEIGHTS)
+    predict = add_run("predict", "answer for images, and draw the answers")
+    predict.add_argument("recipe", metavar="RECIPE|RUN", help="a name, a YAML file or a run folder")
+    predict.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="an image, or a folder of them")
+    predict.add_argument("--weights", metavar="W", help=WEIGHTS)
+    predict.add_argument("--attention", action="store_true", help="also draw where the network looks")
+    predict.add_argument(
+        "--threshold", type=float, default=0.5, help="the least score of a box or a lane (default: 0.5)"
+    )
+    scale = add_run("scale", "train a grid of sizes and durations, and fit the scaling law")
+    scale.add_argument("recipe", nargs="?", default="scale", metavar="RECIPE", help="a YAML file with a 'grid'")
     score = subparsers.add_parser("score", help="score a file of predictions", allow_abbrev=False)
     score.add_argument("dataset", metavar="DATASET", help=", ".join(scoring.SCORERS))
     score.add_argument(
@@ -68,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--data.class_list", metavar="FILE", help="for ade20k: the classes, one a line")
     score.add_argument("--data.ignore", metavar="VALUE", help="for ade20k: what marks a pixel that has no class")
     score.add_argument("--model.tolerance", metavar="PX", help="for tusimple: how near a point must be (default: 20)")
-    for run in (reproduce, evaluate, score):
+    for run in (reproduce, evaluate, scale, score):
         run.add_argument("--data.root", metavar="DIR", help="the folder as the dataset unpacks")
     return parser
 
@@ -80,7 +93,7 @@ def _separate(words: Sequence[str]) -> tuple[list[str], list[str]]:
     remaining = list(words)
     while remaining:
         word = remaining.pop(0)
-        if word.startswith("--") and word.partition("=")[0] not in ("--help", "--json", "--out"):
+        if word.startswith("--") and word.partition("=")[0] not in OWN_OPTIONS:
             takes_next = "=" not in word and remaining and is_value(word, remaining[0])
             overrides += [word, remaining.pop(0)] if takes_next else [word]
         else:
@@ -99,7 +112,11 @@ def _run(words: Sequence[str]) -> None:
     if arguments.command == "score":
         scoring.score(arguments.dataset, arguments.predictions, parse_overrides(dotted), arguments.out)
         return
-    command = {"demo": commands.demo, "reproduce": commands.reproduce, "evaluate": commands.evaluate}[arguments.command]
+    if arguments.command == "predict":
+        options = arguments.out, arguments.attention, arguments.threshold
+        commands.predict(arguments.recipe, arguments.inputs, parse_overrides(dotted), *options)
+        return
+    command = getattr(commands, arguments.command)
     command(arguments.recipe, parse_overrides(dotted), arguments.out, shlex.join(["vitrail", *words]))
 
 

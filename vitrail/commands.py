@@ -18,7 +18,7 @@ from vitrail.report.terminal import say, show
 from vitrail.run_folder import CONFIG, RUNS, WEIGHTS, RunFolder, unused_folder
 from vitrail_core.errors import InputError
 
-DEFAULT_DEMO = "deit-ti-distilled"
+DEFAULT_DEMO, SCALE = "deit-ti-distilled", "_scale"
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,26 @@ def reproduce(name: str, overrides: Config, out: Path | None, command_line: str)
 def evaluate(name: str, overrides: Config, out: Path | None, command_line: str) -> None:
     if "post_processing" in overrides:
         raise InputError("'evaluate' gives the plain figures. Post-process its run folder with 'score'.")
+    job = _with_trained_weights(name, overrides, out, "evaluation", command_line)
+    if RunFolder(job.folder).finished:
+        raise InputError(f"{out} holds a finished run, which is never overwritten. Choose another --out.")
+    job.launch()
+
+
+def predict(
+    name: str, inputs: list[Path], overrides: Config, out: Path | None, attention: bool, threshold: float
+) -> None:
+    if not 0 <= threshold <= 1:
+        raise InputError(f"--threshold should be a score from 0 to 1, not {threshold}.")
+    job = _with_trained_weights(
+        name, layer({"data": {"root": "."}}, overrides), out, "predictions", ""
+    )  # no data is read
+    from vitrail import predicting
+
+    predicting.predict(job, inputs, attention, threshold)
+
+
+def _with_trained_weights(name: str, overrides: Config, out: Path | None, what: str, command_line: str) -> Job:
     is_run = Path(name, CONFIG).is_file()
     recipe = load_recipe(str(Path(name, CONFIG)) if is_run else name)
     was_evaluation = (recipe.get("resolved") or {}).get("command") == "evaluate"
@@ -82,12 +102,21 @@ def evaluate(name: str, overrides: Config, out: Path | None, command_line: str) 
         machine = {"trainer": {"accelerator": "auto", "devices": "auto", "num_nodes": 1, "limit_val_batches": None}}
         overrides = layer(machine | {"compile": False, "wandb": {"project": None, "name": None}}, overrides)
     if not (overrides.get("weights") or recipe.get("weights")):
-        raise InputError("Say what to evaluate, with --weights and a hub id, a file, a folder or a run.")
-    if out is None:
-        out = unused_folder(f"{recipe['about']['name']}-evaluation")
-    elif RunFolder(out).finished:
-        raise InputError(f"{out} holds a finished run, which is never overwritten. Choose another --out.")
-    Job("evaluate", recipe, overrides, out, command_line).launch()
+        raise InputError("Say which weights to use, with --weights and a hub id, a file, a folder or a run.")
+    return Job("evaluate", recipe, overrides, out or unused_folder(f"{recipe['about']['name']}-{what}"), command_line)
+
+
+def scale(name: str, overrides: Config, out: Path | None, command_line: str) -> None:
+    recipe = load_recipe(SCALE if name == "scale" else name)
+    from vitrail import scaling
+
+    scaling.scale(recipe, overrides, out or _study_folder(recipe, overrides), command_line)
+
+
+def _study_folder(recipe: Config, overrides: Config, prefix: str = "") -> Path:
+    """The grid has no part in the name, so that a wider one keeps the runs that are done."""
+    recipe, overrides = ({key: value for key, value in each.items() if key != "grid"} for each in (recipe, overrides))
+    return _folder_for(recipe | {"about": {"name": "scale"}}, overrides, prefix)
 
 
 def demo(name: str, overrides: Config, out: Path | None, command_line: str) -> None:
@@ -98,12 +127,19 @@ def demo(name: str, overrides: Config, out: Path | None, command_line: str) -> N
     from datamodules.demo import WRITERS
     from vitrail.stage import complete_plan
 
-    recipe = load_recipe(name)
+    recipe = load_recipe(SCALE if name == "scale" else name)
     if not (miniature := recipe.get("demo")):
         raise InputError(f"The recipe {name} has no 'demo' section.")
     recipe = layer(recipe, miniature["changes"]) | {"about": recipe["about"] | {"published": {}, "demo": True}}
-    folder = RunFolder(out or _folder_for(recipe, overrides, "demo-"))
+    folder = RunFolder(out or (_study_folder if "grid" in recipe else _folder_for)(recipe, overrides, "demo-"))
     root = folder.path / miniature["data"]
+    if "grid" in recipe:
+        from vitrail import scaling
+
+        folder.make()
+        WRITERS[miniature["data"]](root)
+        scaling.scale(recipe, layer({"data": {"root": str(root)}}, overrides), folder.path, command_line)
+        return
     complete_plan(Plan.of(recipe, layer({"data": {"root": str(root)}}, overrides)))  # refuse before training anything
     folder.make()
     if not folder.started:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from vitrail_core.errors import InputError
 from vitrail_core.images import Pixels, read_image_shape, view_image
@@ -38,9 +38,7 @@ class LaneSplit:
         return len(self.frames)
 
     def image(self, index: int, size: Shape) -> Pixels:
-        """Halved until it is at most twice the `size`, since a bilinear resize from more would skip thin lines."""
-        surplus = (self.shapes[index] / size).min()
-        return view_image(self.paths[index], shrink=next((k for k in (8, 4, 2) if surplus > k), 1))
+        return view_image(self.paths[index], shrinkage(self.shapes[index], size))
 
     def points(self, indices: NDArray[np.int64]) -> NDArray[np.float64]:
         """[B, G, R, 2]: (x, y) as fractions of the frame, or NaN."""
@@ -51,6 +49,11 @@ class LaneSplit:
             lane, row = np.nonzero(lanes >= 0)
             own[lane, row] = np.column_stack([lanes[lane, row], rows[row]]) / self.shapes[index, ::-1]
         return points
+
+
+def shrinkage(shape: ArrayLike, size: Shape) -> int:
+    """A frame is halved until it is at most twice the `size`, or a bilinear resize would skip thin lines."""
+    return next((factor for factor in (8, 4, 2) if np.divide(shape, size).min() > factor), 1)
 
 
 def _require_one_scale(file: Path, frames: list[Frame], paths: list[Path], shapes: list[Shape]) -> None:

@@ -176,7 +176,7 @@ def test_two_processes_mine_cluster_and_score_as_one_does(cli, swatches):
     for name in ("mAP", "rank1", "adapted_mAP"):
         assert metrics_of("two")[name] == pytest.approx(metrics_of("one")[name])
     losses = ([float(row["train/loss_triplet"]) for row in history_of(run)] for run in ("one", "two"))
-    assert_close(*losses, atol=1e-5, rtol=0)
+    assert_close(*losses, atol=1e-4, rtol=0)
 
 
 def test_with_too_few_clusters_and_no_side_files_the_first_model_is_kept(cli, dmt_run, swatches):

@@ -27,19 +27,19 @@ def show(table: Table) -> None:
 
 def show_scores(metrics: dict[str, float]) -> None:
     if len(metrics) > 6:  # too many for one line
-        _show_figures(("metric", "measured"), [(name, percent(value)) for name, value in metrics.items()], labels=1)
+        show_figures(("metric", "measured"), [(name, percent(value)) for name, value in metrics.items()], labels=1)
     else:
-        _show_figures(list(metrics), [list(map(percent, metrics.values()))], labels=0)
+        show_figures(list(metrics), [list(map(percent, metrics.values()))], labels=0)
 
 
 def show_ablation(ablation: Ablation) -> None:
     if ablation.rows:
         header, *rows = ablation_cells(ablation)
-        _show_figures(header, rows, labels=1)
+        show_figures(header, rows, labels=1)
         say(ABLATION_NOTE + "".join(f"\nLeft out, {line}." for line in ablation.left_out))
 
 
-def _show_figures(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> None:
+def show_figures(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> None:
     table = Table(*header[:labels], *(Column(name, justify="right") for name in header[labels:]), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*row)
@@ -47,7 +47,7 @@ def _show_figures(header: Sequence[str], rows: Sequence[Sequence[str]], labels: 
 
 
 def show_results(rows: list[Row], about: Config, ablation: Ablation, deviations: list[str], folder: Path) -> None:
-    _show_figures(columns(about), [row.cells for row in rows], labels=2)
+    show_figures(columns(about), [row.cells for row in rows], labels=2)
     show_ablation(ablation)
     if deviations:
         say("This run differs from the paper's:" + "".join(f"\n  - {line}" for line in deviations))

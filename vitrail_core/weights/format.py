@@ -48,7 +48,7 @@ def from_description(source: str, text: str, tensors: dict[str, Tensor]) -> Weig
     if description["format"] > FORMAT_VERSION:
         raise InputError(f"{source} was saved by a newer Vitrail (format {description['format']}). Upgrade to read it.")
     settings = description["preprocessing"]
-    preprocessing = settings and _kind_of(settings)(**settings)
+    preprocessing = settings and preprocessing_of(settings)
     return Weights(
         source,
         str(description["class_path"]),
@@ -60,7 +60,7 @@ def from_description(source: str, text: str, tensors: dict[str, Tensor]) -> Weig
     )
 
 
-def _kind_of(settings: dict[str, Any]) -> type[AnyPreprocessing]:
+def preprocessing_of(settings: dict[str, Any]) -> AnyPreprocessing:
     if "longest" in settings:
-        return Rescaling
-    return Stretching if isinstance(settings["size"], list) else Preprocessing
+        return Rescaling(**settings)
+    return Stretching(**settings) if isinstance(settings["size"], list) else Preprocessing(**settings)

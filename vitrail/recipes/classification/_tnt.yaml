@@ -22,4 +22,4 @@ demo:
   changes:
     network:
       backbone: {patch_size: 4, width: 48, depth: 2, heads: 4, word_width: 8, word_heads: 1}
-    trainer: {max_epochs: 15}
+    trainer: {max_epochs: 30}
