@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 Floats = NDArray[np.float64]
+STEEPEST = 5.0  # b
 
 
 class ScalingLaw(NamedTuple):
@@ -34,7 +35,7 @@ class ScalingLaw(NamedTuple):
         starts = itertools.product(
             [np.log(np.median(errors))], (0.2, 1.0), errors.min() * np.array([0.1, 0.8]), (0.1, 30)
         )
-        bounds = ([-50, 1e-3, 0, 0], [50, 5, 1, np.inf])
+        bounds = ([-50, 1e-3, 0, 0], [50, STEEPEST, 1, np.inf])
         fits = (least_squares(misfit, start, bounds=bounds, x_scale="jac") for start in starts)
         log_a, b, c, d = min(fits, key=lambda fit: fit.cost).x.tolist()
         return cls(float(np.exp(log_a) * unit**b), b, c, d * float(compute.min()))

@@ -23,9 +23,9 @@ def backbone(name, **arguments):
 
 SWIN = backbone("Swin", width=16, depths=[2, 1, 1, 1], heads=[1, 1, 2, 2], window=3)
 PVT = backbone("Pvt", widths=[16, 16, 32, 32], depths=[1, 1, 1, 1], heads=[1, 1, 2, 2])
-TNT = backbone("Tnt", patch_size=8, width=32, depth=4, heads=2, word_width=4, word_heads=1)
-HYBRID = backbone("HybridViT", blocks=[1, 1], width=32, depth=4, heads=2, mlp_width=32)
-VIT = backbone("VisionTransformer", patch_size=8, width=32, depth=4, heads=2, mlp_width=32)
+TNT = backbone("Tnt", patch_size=8, width=32, depth=2, heads=2, word_width=4, word_heads=1)
+HYBRID = backbone("HybridViT", blocks=[1, 1], width=32, depth=2, heads=2, mlp_width=32)
+VIT = backbone("VisionTransformer", patch_size=8, width=32, depth=2, heads=2, mlp_width=32)
 SWAPS = [
     *((recipe, changes) for recipe in ("maskformer-r50-ade20k", "deformable-detr-r50") for changes in (SWIN, PVT)),
     *((recipe, changes) for recipe in ("setr-mla", "dmt-vit") for changes in (TNT, HYBRID)),
@@ -66,7 +66,7 @@ def demo_data(tmp_path_factory):
 
 def real_stage(recipe, changes, name, demo_data):
     plan = complete_plan(stages_of(recipe, changes, demo_data(load_recipe(recipe)["demo"]["data"])))
-    stage = Stage.build(name, plan.stages[name])
+    stage = Stage.build(name, plan.stages[name] | {"callbacks": {}})
     batch = stage.data.on_after_batch_transfer(next(iter(stage.data.train_dataloader())), 0)
 
     def loss():

@@ -10,7 +10,7 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 from vitrail.report.results import percent
 from vitrail.report.terminal import say, show_figures
 from vitrail_core.files import replacing
-from vitrail_core.scaling_law import ScalingLaw
+from vitrail_core.scaling_law import STEEPEST, ScalingLaw
 
 
 class Point(NamedTuple):
@@ -28,6 +28,8 @@ def show_scaling(points: list[Point], best: list[int], law: ScalingLaw | None) -
     ]
     show_figures(("model", "images", "steps", "FLOPs", "error", "frontier"), rows, labels=1)
     say(_formula(law) if law else f"The frontier has {len(best)} run(s), and the law needs four. Widen the grid.")
+    if law and law.b > 0.99 * STEEPEST:
+        say("Warning: the exponent is at its limit, so these runs do not follow a power law. Add longer ones.")
 
 
 def draw_scaling(points: list[Point], best: list[int], law: ScalingLaw | None, metric: str, path: Path) -> None:

@@ -16,26 +16,32 @@ QUERY, KEY, VALUE = range(3)
 def attend(
     q: Tensor, k: Tensor, v: Tensor, padding: Tensor | None = None, causal: bool = False, dropout: float = 0.0
 ) -> Tensor:
-    """softmax(q·kᵀ/√d)·v in one fused kernel.
+    """softmax(q·kᵀ/√d)·v, in one fused kernel wherever that is quicker.
 
     q is [B, heads, Q, d]; k and v are [B, heads, N, d]; `padding` is [B, N], true at keys to ignore.
     A query that can see no key gets zeros.
     """
-    if draws_its_own_masks(q, dropout) and not causal:
-        return _attend_with_dropout(q, k, v, padding, dropout)
+    if not causal and (draws_its_own_masks(q, dropout) or (not dropout and _is_quicker_unfused(k))):
+        return _attend_unfused(q, k, v, padding, dropout)
     if padding is None:  # the quickest kernels take no mask tensor
         return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout, is_causal=causal)
     return F.scaled_dot_product_attention(q, k, v, _visible(q, k, padding, causal), dropout_p=dropout)
 
 
-def _attend_with_dropout(q: Tensor, k: Tensor, v: Tensor, padding: Tensor | None, rate: float) -> Tensor:
+def _is_quicker_unfused(k: Tensor) -> bool:
+    """Training on a CPU, the fused kernel takes twice as long over a few hundred keys in bf16, or very few in fp32."""
+    most = 320 if k.dtype == torch.bfloat16 else 16
+    return k.is_cpu and k.requires_grad and not torch.compiler.is_compiling() and k.shape[-2] <= most
+
+
+def _attend_unfused(q: Tensor, k: Tensor, v: Tensor, padding: Tensor | None, rate: float) -> Tensor:
     """A CPU has no fused kernel with dropout, and torch's fallback makes several more passes over the weights."""
-    scores, v = (q * q.shape[-1] ** -0.5) @ k.transpose(-2, -1), v / (1 - rate)
+    scores = q @ (k * q.shape[-1] ** -0.5).transpose(-2, -1)
     if padding is not None:
         scores = scores + padding[:, None, None, :].to(scores.dtype) * (torch.finfo(scores.dtype).min / 2)
         v = v * ~padding[:, None, :, None]
     weights = scores.softmax(-1)
-    return (weights * keep_mask(weights, rate)) @ v
+    return (weights * keep_mask(weights, rate)) @ (v / (1 - rate)) if rate else weights @ v
 
 
 def attend_in_groups(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:

@@ -32,9 +32,9 @@ demo:
         s16: null
         b16: null
         narrow:
-          network: {width: 16, depth: 1, mlp_width: 32}
+          network: {width: 8, depth: 1, mlp_width: 16}
         middle:
-          network: {width: 32, depth: 2, mlp_width: 64}
+          network: {width: 16, depth: 1, mlp_width: 32}
         wide:
-          network: {width: 64, depth: 2, mlp_width: 128}
-      steps: [40, 120, 360]
+          network: {width: 40, depth: 2, mlp_width: 80}
+      steps: [100, 250, 600]
