@@ -5,6 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vitrail.commands import _folder_for
 from vitrail.config import parse_overrides, read_config, to_yaml
 from vitrail.plan import Plan
 from vitrail.recipes import load_recipe, recipe_names
@@ -94,3 +95,9 @@ def test_a_stored_configuration_reads_back_the_same(tmp_path_factory, config):
     file = tmp_path_factory.getbasetemp() / "stored.yaml"
     file.write_text(to_yaml(config), encoding="utf-8")
     assert read_config(file) == yaml.safe_load(file.read_bytes()) == config
+
+
+def test_a_command_keeps_the_folder_that_it_had_in_earlier_releases():
+    """Or an unfinished run would start again."""
+    folders = [_folder_for(load_recipe(name), {}).name for name in ("deit-b", "detr-r50")]
+    assert folders == ["deit-b-15aca1", "detr-r50-10c70f"]
