@@ -18,7 +18,7 @@ class FewShotProbe(Callback):
     """At each validation, fit a linear probe to the head's input on k training images a class, for each of `shots`.
 
     `top1_kshot` is its accuracy on the validation images, averaged over `draws` of the training images. An evaluation
-    without a training folder has no such figures.
+    without a training folder has no such figures, and nor has a k that some class has too few images for.
     """
 
     def __init__(self, shots: tuple[int, ...] = (1, 5, 10, 25), draws: int = 3, ridge: float = RIDGE) -> None:
@@ -32,8 +32,11 @@ class FewShotProbe(Callback):
             raise InputError("FewShotProbe needs a classifier with a linear head, and class folders.")
         if (labels := data.support_labels()) is None:
             return
+        self._shots = [shots for shots in self.shots if shots <= np.unique(labels, return_counts=True)[1].min()]
+        if not self._shots:
+            return
         turns = [turns_within_class(labels, draw) for draw in range(self.draws)]
-        chosen = np.flatnonzero(np.min(turns, axis=0) < max(self.shots))
+        chosen = np.flatnonzero(np.min(turns, axis=0) < max(self._shots))
         self._hook = pl_module.network.head.register_forward_pre_hook(self._keep)
         features = torch.zeros(len(chosen) + 1, pl_module.network.head.in_features, device=pl_module.device)
         for images, places in data.support_batches(chosen):
@@ -41,7 +44,7 @@ class FewShotProbe(Callback):
                 pl_module(images.to(pl_module.dtype))
             features[places] = self._features.float()
         features = trainer.strategy.reduce(features[:PADDING], reduce_op="sum")
-        for own in (np.flatnonzero(each[chosen] < shots) for shots in self.shots for each in turns):
+        for own in (np.flatnonzero(each[chosen] < shots) for shots in self._shots for each in turns):
             self._probes.append(
                 Probe.fit(features[own], torch.from_numpy(labels[chosen[own]]).to(features.device), self.ridge)
             )
@@ -62,6 +65,6 @@ class FewShotProbe(Callback):
             self._hook.remove()
             counts = trainer.strategy.reduce(self._counts.clone(), reduce_op="sum").double()
             means = (counts[1:] / counts[0]).view(-1, self.draws).mean(1).tolist()
-            figures = {f"top1_{shots}shot": mean for shots, mean in zip(self.shots, means, strict=True)}
+            figures = {f"top1_{shots}shot": mean for shots, mean in zip(self._shots, means, strict=True)}
             pl_module.scores |= figures
             log_values(trainer, {f"val/{name}": value for name, value in figures.items()})

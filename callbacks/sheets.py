@@ -55,7 +55,7 @@ def contact_sheet(
     for place, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
         left, top = GAP + place % columns * width, GAP + place // columns * height
         resample = Image.Resampling.NEAREST if max(picture.size) < tile else Image.Resampling.BILINEAR
-        fitted = picture.resize([tile * side // max(picture.size) for side in picture.size], resample)
+        fitted = picture.resize([max(tile * side // max(picture.size), 1) for side in picture.size], resample)
         sheet.paste(fitted, (left, top))
         for row, line in enumerate(caption):
             draw.text((left, top + fitted.height + 2 + row * LINE), line.text[: tile // 6], line.colour, font)

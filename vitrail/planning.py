@@ -59,15 +59,19 @@ def plan_evaluation(job: Job) -> tuple[Plan, Weights]:
 
 
 def _under_weights(job: Job, plan: Plan, weights: Weights, preprocessing: Config) -> Plan:
-    from_weights = {"data": {"preprocessing": preprocessing}, "network": _dictated(plan.first["network"], weights)}
+    from_weights = {
+        "data": {"preprocessing": preprocessing},
+        "network": _dictated(plan.first["network"], weights, job.kind == "reproduce"),
+    }
     return complete_plan(Plan.of(job.recipe, layer(from_weights, job.overrides)))
 
 
-def _dictated(spec: Config, weights: Weights) -> Config:
+def _dictated(spec: Config, weights: Weights, training: bool) -> Config:
     """The arguments that the weights depend on, for the network and for its backbone."""
 
     def set_by(named: type, stated: Config, accepted: Config) -> Config:
-        return {key: stated[key] for key in getattr(named, "SET_BY_WEIGHTS", ()) if key in stated and key in accepted}
+        keys = set(getattr(named, "SET_BY_WEIGHTS", ())) - set(getattr(named, "ADAPTABLE", ()) if training else ())
+        return {key: stated[key] for key in sorted(keys) if key in stated and key in accepted}
 
     network = named_class("network", spec, nn.Module)
     if not spec.get("backbone"):

@@ -1,5 +1,6 @@
 """`predict`: a trained network's answers for images that have no labels."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from vitrail.predictors import PREDICTORS, Predictor
 from vitrail.report.terminal import say
 from vitrail.run_folder import PREDICTIONS, RunFolder
 from vitrail_core.errors import InputError
-from vitrail_core.files import replacing, write_json
+from vitrail_core.files import replacing, write_text
 from vitrail_core.images import read_image
 from vitrail_core.listing import images_under
 from vitrail_core.weights import load_exactly, task_of
@@ -50,7 +51,7 @@ def predict(job: Job, inputs: Sequence[Path], attention: bool, threshold: float)
             record = {"file": str(path), "width": width, "height": height, "picture": f"{stem}.jpg"}
             records.append(record | {predictor.KEY: [finding.record for finding in findings]})
     finally:
-        write_json(folder.path / PREDICTIONS, records)
+        write_text(folder.path / PREDICTIONS, json.dumps(records, indent=2) + "\n")  # escaped: a name may not be UTF-8
     say(f"{len(records):,} image(s): {folder.path / PREDICTIONS}, and drawn in {folder.path / PICTURES}")
     if faults:
         raise InputError(f"{len(faults):,} image(s) have no answer." + "".join(f"\n  {fault}" for fault in faults[:20]))

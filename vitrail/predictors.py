@@ -20,6 +20,7 @@ from vitrail_core.attention_maps import has_query_maps, has_rollout, query_maps,
 from vitrail_core.classes import display_name
 from vitrail_core.images import Pixels
 from vitrail_core.lanes.curves import curves_at_rows
+from vitrail_core.models import ScaledViT
 from vitrail_core.weights import Weights
 
 LONGEST_DRAWN, TILE, MOST_TILES = 1280, 400, 12
@@ -90,10 +91,12 @@ class ClassPredictor(Predictor):
         return resize_and_centre(pixels, self.preprocessing)
 
     def findings(self, outputs: Any, height: int, width: int) -> list[Finding]:
-        scores, labels = outputs.logits[0].softmax(-1).topk(min(5, outputs.logits.shape[1]))
+        logits = outputs.logits[0]
+        chances = logits.sigmoid() if isinstance(self.network, ScaledViT) else logits.softmax(-1)
+        labels = logits.topk(min(5, len(logits))).indices
         return [
             Finding({"id": name or label, "name": display_name(name), "score": score}, label)
-            for score, label in zip(scores.tolist(), labels.tolist(), strict=True)
+            for score, label in zip(chances[labels].tolist(), labels.tolist(), strict=True)
             for name in [self.weights.classes[label]]
         ]
 

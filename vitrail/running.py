@@ -11,7 +11,14 @@ from vitrail.stage import Stage
 from vitrail.trainers import quieten_lightning
 from vitrail_core.errors import InputError, NothingToLearn
 from vitrail_core.exchange import IdentityFacts
-from vitrail_core.weights import Weights, load_exactly, read_weights, require_no_frozen_start, start_from
+from vitrail_core.weights import (
+    Weights,
+    load_exactly,
+    read_weights,
+    require_no_frozen_backbone,
+    require_no_frozen_start,
+    start_from,
+)
 
 
 def reproduce(job: Job) -> None:
@@ -62,6 +69,7 @@ def _built(plan: Plan) -> tuple[dict[str, Stage], dict[str, str]]:
 def _start(stage: Stage, weights: Weights | None) -> str:
     if weights is None:
         require_no_frozen_start(stage.task.network, "there are no starting weights")
+        require_no_frozen_backbone(stage.task.network)
         return ""
     return "; ".join(start_from(stage.task.network, weights, stage.data.facts.classes))
 

@@ -13,18 +13,19 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from vitrail.building import build
 from vitrail.commands import Job
-from vitrail.config import Config, layer
+from vitrail.config import Config, flat, layer
 from vitrail.launch import is_first_process
 from vitrail.plan import Plan
 from vitrail.report.scaling import Point, draw_scaling, show_scaling
 from vitrail.report.terminal import say
 from vitrail.run_folder import STATE, RunFolder, RunState
-from vitrail.stage import complete_plan
+from vitrail.stage import Stage, complete_plan
 from vitrail_core.errors import InputError, suggest
 from vitrail_core.files import write_json
 from vitrail_core.scaling_law import ScalingLaw, frontier
 
 GRID = {"models": {}, "fractions": [1.0], "steps": [], "metric": "top1"}
+SET_BY_GRID = {"trainer.max_steps": "steps", "trainer.max_epochs": "steps", "data.train_fraction": "fractions"}
 MOST_RUNS = 1000
 PASSES = 3  # the backward pass costs twice the forward
 
@@ -40,10 +41,17 @@ def scale(recipe: Config, overrides: Config, folder: Path, command_line: str) ->
     grid = _checked(layer(GRID, *(_grid_of(each) for each in (recipe, overrides))))
     recipe, overrides = ({key: value for key, value in each.items() if key != "grid"} for each in (recipe, overrides))
     cells = list(_cells(grid, recipe, overrides, folder, command_line))
+    for option in SET_BY_GRID.keys() & flat(overrides).keys():
+        raise InputError(f"--{option} would make the runs alike. Set --grid.{SET_BY_GRID[option]}.")
+    tried = set()
     for cell in cells:  # refuse before training anything
         plan = complete_plan(Plan.of(cell.job.recipe, overrides))
         if len(plan.stages) > 1 or "train_fraction" not in plan.first["data"]:
             raise InputError("'scale' needs a classification recipe with one stage.")
+        if cell.model not in tried:
+            tried.add(cell.model)
+            with torch.device("meta"):
+                Stage.build(*next(iter(plan.stages.items())))
     points = []
     for number, cell in enumerate(cells, 1):
         say(f"Run {number} of {len(cells)}")
@@ -79,6 +87,8 @@ def _checked(grid: Config) -> Config:
         raise InputError("grid.fractions should be a list of shares of the training images, such as [0.1, 1].")
     if not all_are(grid["steps"], (int,), 2**40):
         raise InputError("grid.steps should be a list of durations, such as [1000, 4000].")
+    if not re.fullmatch(r"top[15]|top1_\d+shot", str(grid["metric"])):
+        raise InputError(f"grid.metric should be top1, top5 or a probe's, such as top1_10shot, not {grid['metric']!r}.")
     grid = grid | {"models": models, "fractions": sorted(set(grid["fractions"])), "steps": sorted(set(grid["steps"]))}
     if len(models) * len(grid["fractions"]) * len(grid["steps"]) > MOST_RUNS:
         raise InputError(f"The grid is past the limit of {MOST_RUNS:,} runs.")

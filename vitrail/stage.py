@@ -15,6 +15,7 @@ from vitrail.building import arguments_of, build, complete
 from vitrail.config import Config
 from vitrail.plan import Plan
 from vitrail.trainers import batch_count, complete_trainer, make_trainer
+from vitrail_core.backbones import VisionTransformer
 from vitrail_core.classes import Classes
 from vitrail_core.errors import InputError
 from vitrail_core.exchange import BoxFacts
@@ -84,6 +85,8 @@ class Stage:
         assert isinstance(task, Task)
         if task.NEEDS_FP32 and str(config["trainer"]["precision"]) in ("bf16-true", "16-true", "64-true", "64"):
             raise InputError("This task keeps its coordinates in fp32. Set trainer.precision to 32-true or bf16-mixed.")
+        if task.optimizer.layer_decay < 1 and not isinstance(getattr(network, "backbone", None), VisionTransformer):
+            raise InputError("optimizer.layer_decay is for a ViT's layers. Use optimizer.lr_scale for this backbone.")
         limit = config["trainer"].get("limit_val_batches")
         if task.NEEDS_ALL_IMAGES and limit and not (isinstance(limit, float) and limit == 1):
             raise InputError("A query is ranked against the whole gallery, so trainer.limit_val_batches can only be 0.")

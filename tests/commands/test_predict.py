@@ -67,8 +67,9 @@ def test_a_runs_answers_are_those_that_it_was_scored_on(cli, refused, finished_r
 def test_one_bad_file_is_reported_and_the_rest_are_kept(refused, finished_run, shapes):
     shutil.copytree(shapes / "val/red", "images")
     Path("images/2.png").write_text("not an image")
+    Image.new("RGB", (3000, 1)).save("images/caf\udce9.png")
     assert "images/2.png" in refused("predict", finished_run, "images", "--out", "out")
-    assert len(answers_of("out")) == 6
+    assert len(answers_of("out")) == 7
     assert "absent.jpg does not exist" in refused("predict", finished_run, "images", "absent.jpg")
     assert "--threshold" in refused("predict", finished_run, "images", "--threshold", 50)
 

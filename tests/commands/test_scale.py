@@ -48,6 +48,9 @@ def test_a_study_resumes_and_reports_each_runs_compute_and_error(cli, study, mon
     [
         ("--grid.step", "[1]", "Did you mean 'grid.steps'"),
         ("--grid.steps", "[0]", "list of durations"),
+        ("--trainer.max_steps", "1", "Set --grid.steps"),
+        ("--grid.metric", "[top1]", "grid.metric should be"),
+        ("--grid.models.wide.network.heads", "5", "does not divide"),
         ("--grid.fractions", "[50]", "list of shares"),
         ("--grid.models.small", "null", "grid.models should hold"),
         ("--grid.models.wide.network.widht", "4", "Did you mean 'network.width'"),

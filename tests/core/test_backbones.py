@@ -1,5 +1,7 @@
 """TNT, the hybrid, Swin, PVT and MAE against timm and transformers, through the importers."""
 
+from pathlib import Path
+
 import pytest
 import timm
 import torch
@@ -13,7 +15,7 @@ from vitrail.plan import Plan
 from vitrail.recipes import load_recipe
 from vitrail_core.backbones import HybridViT, Pvt, ResNet, Swin, Tnt, VisionTransformer
 from vitrail_core.losses import PatchError
-from vitrail_core.models import Classifier, FineTunedMae, Mae
+from vitrail_core.models import Classifier, FineTunedMae, Mae, TimmClassifier
 from vitrail_core.optim import AdamW
 from vitrail_core.patching import images_of, patches_of
 from vitrail_core.weights import build_network, load_exactly, read_weights, start_from
@@ -171,3 +173,27 @@ def test_published_swin_weights_give_their_accuracy(cli, imagenet_sample):
     weights = "microsoft/swin-tiny-patch4-window7-224"
     cli("evaluate", "swin-t", "--weights", weights, "--data.root", imagenet_sample, "--out", "run")
     assert metrics_of("run") == pytest.approx({"top1": 0.782, "top5": 0.938}, abs=0.004)
+
+
+def test_a_timm_model_that_has_our_blocks_still_loads_as_timms():
+    options = {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4, "img_size": 32}
+    theirs = saved_by_timm("model", "swin_tiny_patch4_window7_224", size=32, num_classes=5, **options)
+    wrapped = TimmClassifier(num_classes=5, architecture="swin_tiny_patch4_window7_224", options=options)
+    load_exactly(wrapped, read_weights("model"))
+    assert_close(wrapped.model.state_dict(), theirs.state_dict())
+
+
+def test_a_recipes_window_wins_in_training_and_the_weights_in_evaluation(cli, refused, shapes):
+    small = "{width: 8, depths: [1], heads: [1], window: %d}"
+    for window in (2, 4):
+        Path(f"{window}.yaml").write_text(
+            f"extends: swin-t\nnetwork: {{backbone: {small % window}}}\ntrainer: {{max_steps: 1}}\n"
+            f"data: {{root: {shapes}, batch_size: 4, preprocessing: {{size: 16}}}}"
+        )
+    cli("reproduce", "2.yaml", "--out", "first")
+    assert "windows resized from 2 to 4" in cli("reproduce", "4.yaml", "--weights", "first").out
+    assert "resized" not in cli("evaluate", "4.yaml", "--weights", "first").out
+    assert "for a ViT's layers" in refused("reproduce", "2.yaml", "--optimizer.layer_decay", 0.5)
+    assert "frozen_stages 0" in refused(
+        "reproduce", "2.yaml", "--network.backbone.class_path", "vitrail_core.backbones.ResNet"
+    )

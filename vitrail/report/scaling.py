@@ -29,7 +29,7 @@ def show_scaling(points: list[Point], best: list[int], law: ScalingLaw | None) -
     show_figures(("model", "images", "steps", "FLOPs", "error", "frontier"), rows, labels=1)
     say(_formula(law) if law else f"The frontier has {len(best)} run(s), and the law needs four. Widen the grid.")
     if law and law.b > 0.99 * STEEPEST:
-        say("Warning: the exponent is at its limit, so these runs do not follow a power law. Add longer ones.")
+        say("Warning: the exponent is at its limit, so this error falls faster than a power law. Do not extrapolate.")
 
 
 def draw_scaling(points: list[Point], best: list[int], law: ScalingLaw | None, metric: str, path: Path) -> None:

@@ -6,9 +6,13 @@ from torch import Tensor, nn
 
 
 class Backbone(nn.Module, ABC):
-    """`SET_BY_WEIGHTS` names the arguments that trained weights depend on but that no tensor's shape shows."""
+    """`SET_BY_WEIGHTS` names the arguments that trained weights depend on but that no tensor's shape shows.
+
+    Those that are `ADAPTABLE` are the weights' only in evaluation, since training can start from other values.
+    """
 
     SET_BY_WEIGHTS: tuple[str, ...] = ()
+    ADAPTABLE: tuple[str, ...] = ()
     widths: tuple[int, ...]  # the channels of its maps, at strides 4, 8, 16 and 32
 
     @abstractmethod

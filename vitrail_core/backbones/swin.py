@@ -79,7 +79,7 @@ class PatchMerging(nn.Module):
 class Swin(Backbone):
     """Only the last map's norm has a scale and shift, so a classifier's weights fill all of it."""
 
-    SET_BY_WEIGHTS = ("window",)
+    SET_BY_WEIGHTS = ADAPTABLE = ("window",)
 
     def __init__(
         self,

@@ -25,6 +25,7 @@ class VisionTransformer(Backbone):
     """
 
     SET_BY_WEIGHTS: tuple[str, ...] = ("heads", "norm_eps", "stride")
+    ADAPTABLE = ("stride",)
     patches: Any
 
     def __init__(

@@ -3,6 +3,7 @@
 from vitrail_core.weights.fitting import (
     build_network,
     load_exactly,
+    require_no_frozen_backbone,
     require_no_frozen_start,
     start_from,
     task_of,
@@ -17,6 +18,7 @@ __all__ = [
     "build_network",
     "load_exactly",
     "read_weights",
+    "require_no_frozen_backbone",
     "require_no_frozen_start",
     "save_weights",
     "start_from",

@@ -54,7 +54,7 @@ def _known_classes(*others: type[nn.Module]) -> dict[str, Any]:
 
 def load_exactly(network: nn.Module, weights: Weights) -> list[str]:
     """For evaluation: the weights supply every tensor, heads included. Returns what had to be adapted."""
-    return _load(network, weights, new=[])
+    return _load(network, _spelt_for(network, weights), new=[])
 
 
 def start_from(network: nn.Module, weights: Weights, classes: Classes) -> list[str]:
@@ -63,6 +63,7 @@ def start_from(network: nn.Module, weights: Weights, classes: Classes) -> list[s
     A head is kept only if it was trained on these very classes. A new one starts at zero, since random logits
     would push trained features about for no reason.
     """
+    weights = _spelt_for(network, weights)
     from_classifier = task_of_weights(weights) in {CLASSIFICATION, "reconstruction"} - {task_of(network)}
     if from_classifier or not same_classes(weights.classes, classes):
         require_no_frozen_start(
@@ -92,6 +93,21 @@ def require_no_frozen_start(network: nn.Module, why: str) -> None:
         raise InputError(
             f"This stage does not train {frozen[0]}, and {why}. Keep the stage that trains it, or give such weights."
         )
+
+
+def require_no_frozen_backbone(network: nn.Module) -> None:
+    """For a network that starts from nothing. A ResNet's defaults are meant for a detector's starting weights."""
+    if isinstance(network, models.Classifier | models.Dmt) and not all(
+        each.requires_grad for each in network.backbone.parameters()
+    ):
+        raise InputError(
+            "Part of the backbone is frozen, and there are no starting weights. Give --weights, or set "
+            "network.backbone.frozen_stages 0 and network.backbone.frozen_norms false."
+        )
+
+
+def _spelt_for(network: nn.Module, weights: Weights) -> Weights:
+    return weights.as_timm if weights.as_timm and isinstance(network, models.TimmClassifier) else weights
 
 
 def _backbone_of(classifier: Weights) -> Weights:

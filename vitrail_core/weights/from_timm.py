@@ -44,11 +44,14 @@ def from_timm(source: str, config: dict[str, Any], tensors: dict[str, Tensor]) -
         std=settings["std"],
     )
     arguments = {"num_classes": count, "architecture": config["architecture"], "options": config.get("model_args", {})}
-    if imported := _on_our_blocks(arguments, tensors):
-        ours, class_path, described = imported
-        return Weights(source, class_path, described, classes if "head.weight" in ours else (), preprocessing, ours)
     wrapped = {f"model.{name}": tensor for name, tensor in tensors.items()}
-    return Weights(source, "vitrail_core.models.TimmClassifier", arguments, classes, preprocessing, wrapped)
+    as_timm = Weights(source, "vitrail_core.models.TimmClassifier", arguments, classes, preprocessing, wrapped)
+    if (imported := _on_our_blocks(arguments, tensors)) is None:
+        return as_timm
+    ours, class_path, described = imported
+    return Weights(
+        source, class_path, described, classes if "head.weight" in ours else (), preprocessing, ours, (), as_timm
+    )
 
 
 def _on_our_blocks(arguments: dict[str, Any], tensors: dict[str, Tensor]) -> backbones.Imported | None:
