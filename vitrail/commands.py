@@ -80,9 +80,8 @@ def predict(
 ) -> None:
     if not 0 <= threshold <= 1:
         raise InputError(f"--threshold should be a score from 0 to 1, not {threshold}.")
-    job = _with_trained_weights(
-        name, layer({"data": {"root": "."}}, overrides), out, "predictions", ""
-    )  # no data is read
+    overrides = layer({"data": {"root": "."}}, overrides)  # a plan needs one, though no data is read
+    job = _with_trained_weights(name, overrides, out, "predictions", "")
     from vitrail import predicting
 
     predicting.predict(job, inputs, attention, threshold)

@@ -159,9 +159,10 @@ def test_orientations_may_cover_only_some_images(tmp_path):
     training = read_sightings(touch(tmp_path, *(f"train/{name}" for name in GALLERY)), "train")
     Path("orientations.csv").write_text("image,view\n2_c2_a.jpg,left rear\ntrain/1_c1_b.jpg,front\n")
     assert read_orientations(tmp_path, training).tolist() == ["front", "", "", "left rear"]
-    Path("orientations.csv").write_text("2_c2_a.jpg,rear\n2_c2_a.jpg,front\n")
-    with pytest.raises(InputError, match="line 2"):
-        read_orientations(tmp_path, training)
+    for second in ("2_c2_a.jpg,front", "1_c1_b.jpg,front,checked"):
+        Path("orientations.csv").write_text(f"2_c2_a.jpg,rear\n{second}")
+        with pytest.raises(InputError, match="line 2"):
+            read_orientations(tmp_path, training)
 
 
 def test_features_with_names_may_be_in_any_order(cli, listed):

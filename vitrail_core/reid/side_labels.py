@@ -49,6 +49,8 @@ def read_orientations(root: Path, training: Sightings, given: str | None = None)
         if row == 0 and not _is_image(fields[0]):  # a header
             continue
         place = _place(fields[0], places, f"{path}, line {number}", training)
+        if not all(re.fullmatch(r"-?[\d.]+", each) for each in fields[1:-1]) or len(fields) == 3:  # only key points
+            raise InputError(f"{path}, line {number} has other columns. Keep only the image and its orientation.")
         if len(fields) < 2 or found.setdefault(place, fields[-1]) != fields[-1]:
             raise InputError(
                 f"{path}, line {number}: '{fields[0]}' should have one orientation, at the end of its line."
