@@ -64,7 +64,7 @@ class Task(LightningModule, ABC):
         if self._device_mesh is not None:  # Lightning's ModelParallelStrategy has set it
             self._unsharded = [shard(self.network, self._device_mesh["data_parallel"])]
 
-    def on_train_end(self) -> None:
+    def on_fit_end(self) -> None:
         """What is saved and scored is a plain network again."""
         if self._device_mesh is not None:
             self.network, self._device_mesh = gathered(self.network, self._unsharded.pop()), None

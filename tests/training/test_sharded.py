@@ -49,6 +49,13 @@ def test_sharded_training_follows_the_unsharded_and_checkpoints_pass_between_the
     monkeypatch.delenv("INTERRUPT")
     cli(*command, "--out", "mixed")
     cli(*command, *TWO, "--out", "sharded")
+    for name in (
+        "metrics.json",
+        "run.json",
+        "weights.safetensors",
+    ):  # as if stopped between its last step and its scoring
+        Path("sharded", name).unlink()
+    assert "Resuming" in cli(*command, *TWO, "--out", "sharded").out
     assert losses("plain")[-1] < 0.9 * losses("plain")[0]
     for run in ("sharded", "mixed"):
         assert losses(run) == pytest.approx(losses("plain"), abs=1e-4)
