@@ -9,7 +9,7 @@ from typing import Literal
 
 from rich.table import Table
 
-from vitrail.config import Config, layer, nested
+from vitrail.config import Config, layer, nested, without
 from vitrail.launch import launch
 from vitrail.plan import Plan
 from vitrail.recipes import load_recipe, recipe_names
@@ -114,7 +114,7 @@ def scale(name: str, overrides: Config, out: Path | None, command_line: str) -> 
 
 def _study_folder(recipe: Config, overrides: Config, prefix: str = "") -> Path:
     """The grid has no part in the name, so that a wider one keeps the runs that are done."""
-    recipe, overrides = ({key: value for key, value in each.items() if key != "grid"} for each in (recipe, overrides))
+    recipe, overrides = without(recipe, "grid"), without(overrides, "grid")
     return _folder_for(recipe | {"about": {"name": "scale"}}, overrides, prefix)
 
 

@@ -108,6 +108,10 @@ def _overlay(base: Config, top: Config, replace: bool) -> Config:
     }
 
 
+def without(config: Config, key: str) -> Config:
+    return {name: value for name, value in config.items() if name != key}
+
+
 def flat(config: Config, prefix: str = "") -> dict[str, Any]:
     """The leaves by their dotted names."""
     leaves: dict[str, Any] = {}

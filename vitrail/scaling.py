@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from vitrail.building import build
 from vitrail.commands import Job
-from vitrail.config import Config, flat, layer
+from vitrail.config import Config, flat, layer, without
 from vitrail.launch import is_first_process
 from vitrail.plan import Plan
 from vitrail.report.scaling import Point, draw_scaling, show_scaling
@@ -39,7 +39,7 @@ class Cell(NamedTuple):
 def scale(recipe: Config, overrides: Config, folder: Path, command_line: str) -> None:
     """Each cell is a run of its own, so the same command goes on where it stopped."""
     grid = _checked(layer(GRID, *(_grid_of(each) for each in (recipe, overrides))))
-    recipe, overrides = ({key: value for key, value in each.items() if key != "grid"} for each in (recipe, overrides))
+    recipe, overrides = without(recipe, "grid"), without(overrides, "grid")
     cells = list(_cells(grid, recipe, overrides, folder, command_line))
     for option in SET_BY_GRID.keys() & flat(overrides).keys():
         raise InputError(f"--{option} would make the runs alike. Set --grid.{SET_BY_GRID[option]}.")

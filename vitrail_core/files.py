@@ -14,6 +14,11 @@ from vitrail_core.errors import InputError, one_line
 T = TypeVar("T")
 
 
+def file_from(root: Path, given: str) -> Path:
+    """A file that an option names, whose path may also start from the dataset's root."""
+    return root / given if (root / given).is_file() else Path(given)
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()

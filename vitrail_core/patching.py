@@ -1,4 +1,4 @@
-"""Images as rows of patches, as MAE predicts them."""
+"""Images as rows of patches."""
 
 from torch import Tensor
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from vitrail_core.backbones.vision_transformer import VisionTransformer
 from vitrail_core.blocks import EncoderLayer, drop_rates
 from vitrail_core.errors import require
+from vitrail_core.patching import patches_of
 
 WORDS_A_SIDE = 4
 
@@ -27,8 +28,7 @@ class Sentences(nn.Module):
 
     def words(self, images: Tensor) -> Tensor:
         """[B, 3, H, W] → [B·patches, 16, c]. Each patch is convolved alone, so no word sees beyond its own."""
-        size = self.patch_size
-        patches = images.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 4, 5, 1).flatten(0, 2)
+        patches = patches_of(images, self.patch_size).reshape(-1, self.patch_size, self.patch_size, 3)
         return self.convolution(patches.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2) + self.word_positions
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from vitrail_core.errors import InputError
+from vitrail_core.files import file_from
 
 SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test")}
 BESIDE_THE_IMAGES = ("_annotations.coco", "annotations", "labels", "instances", "panoptic")
@@ -12,7 +13,7 @@ BESIDE_THE_IMAGES = ("_annotations.coco", "annotations", "labels", "instances", 
 def find_annotations(root: Path, split: str, given: str | None = None, kind: str = "instances") -> Path:
     """A `given` path may also start from the root. Panoptic files always have their `kind` in their name."""
     if given:
-        return root / given if (root / given).is_file() else Path(given)
+        return file_from(root, given)
     if not root.is_dir():
         raise InputError(f"The dataset folder {root} does not exist. Check --data.root.")
     folders = [root, *sorted(root.glob("*/"))]

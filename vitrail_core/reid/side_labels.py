@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitrail_core.errors import InputError
-from vitrail_core.files import read_lines
+from vitrail_core.files import file_from, read_lines
 from vitrail_core.images import IMAGE_SUFFIXES
 from vitrail_core.listing import find_named
 from vitrail_core.reid.sightings import Numbers, Sightings
@@ -60,7 +60,7 @@ def read_orientations(root: Path, training: Sightings, given: str | None = None)
 
 def _find(root: Path, given: str | None, usual: tuple[str, ...]) -> Path | None:
     if given:
-        return root / given if (root / given).is_file() else Path(given)
+        return file_from(root, given)
     return find_named(root, *usual)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitrail_core.errors import InputError
-from vitrail_core.files import read_text
+from vitrail_core.files import file_from, read_text
 from vitrail_core.images import encode_mask, read_mask
 from vitrail_core.segments import IGNORED, places_in
 
@@ -123,7 +123,7 @@ def read_legend(root: Path, given: str | None, ignore: Ignore) -> Legend:
 
 def _find(root: Path, given: str | None) -> Path:
     if given:
-        return root / given if (root / given).is_file() else Path(given)
+        return file_from(root, given)
     files = {path.name.lower(): path for path in root.glob("*.[tT][xX][tT]")}
     if found := [files[name] for name in CLASS_LISTS if name in files]:
         return found[0]
