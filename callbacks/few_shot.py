@@ -32,7 +32,8 @@ class FewShotProbe(Callback):
             raise InputError("FewShotProbe needs a classifier with a linear head, and class folders.")
         if (labels := data.support_labels()) is None:
             return
-        self._shots = [shots for shots in self.shots if shots <= np.unique(labels, return_counts=True)[1].min()]
+        fewest = np.unique(labels, return_counts=True)[1].min()
+        self._shots = [shots for shots in self.shots if shots <= fewest]
         if not self._shots:
             return
         turns = [turns_within_class(labels, draw) for draw in range(self.draws)]

@@ -94,8 +94,15 @@ class TrainOrder(NamedTuple):
     def share(self) -> float:
         return len(self.slots) * self.plan.parts / self.plan.batch_size
 
+    def sample_rng(self, seed: int, slot: int) -> Random:
+        """For one place of the global batch, whichever micro-batch holds it."""
+        return Random(f"{seed} {self.step} {slot}")
+
+    def batch_rng(self, seed: int) -> Random:
+        return Random(f"{seed} {self.step} {self.slots.start} batch")
+
     def dropout_seed(self, seed: int) -> int:
-        return Random(f"{seed} {self.step} {self.slots.start} batch").getrandbits(63)
+        return self.batch_rng(seed).getrandbits(63)
 
 
 class EvalOrder(NamedTuple):

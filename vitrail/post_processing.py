@@ -12,7 +12,6 @@ from vitrail.run_folder import FEATURES, Ablation, RunFolder
 from vitrail_core.errors import InputError
 from vitrail_core.exchange import DatasetFacts, IdentityFacts
 from vitrail_core.reid.features import Features, scored
-from vitrail_core.reid.neighbours import squared_distances
 from vitrail_core.reid.post_processing import Evidence, PostProcessing, lacking
 from vitrail_core.reid.sightings import RetrievalSet
 
@@ -54,11 +53,11 @@ def ablate(folder: RunFolder, plan: Plan, steps: PostProcessing, retrieval: Retr
     def add(label: str, distances: Tensor) -> None:
         table.rows[label] = scored(distances, retrieval)
 
-    add("adapted weights" if first.identity.adapted else "baseline", _plain(first.identity, retrieval))
+    add("adapted weights" if first.identity.adapted else "baseline", first.identity.plain_distances(known.queries))
     for name, so_far in steps.possible(first, known).one_by_one():
         add(f"+ {name}", so_far.distances(first, known))
     if last is not first:
-        add("baseline + adaptation", _plain(last.identity, retrieval))
+        add("baseline + adaptation", last.identity.plain_distances(known.queries))
         add("+ all post-processing", steps.distances(last, known))
     wanted = dict(steps.one_by_one())
     table.left_out = [f"{name}: no {what}" for name, what in lacking(first, known).items() if name in wanted]
@@ -91,7 +90,7 @@ def _ensemble(members: Sequence[Path], retrieval: RetrievalSet, changes: Config)
                 _evidence(folder, plan, retrieval)[1], retrieval.circumstances
             )
         else:
-            distances = _plain(Features.read(path, retrieval), retrieval)
+            distances = Features.read(path, retrieval).plain_distances(len(retrieval.query))
         table.rows[str(path)] = scored(distances, retrieval)
         total = distances if total is None else total.add_(distances)
     assert total is not None
@@ -117,7 +116,3 @@ def _evidence(folder: RunFolder, plan: Plan, retrieval: RetrievalSet) -> tuple[E
             adapted = features if features.adapted and follows else adapted
     first = Evidence(main, by_label.get("cameras"), by_label.get("orientations"))
     return first, first._replace(identity=adapted) if adapted else first
-
-
-def _plain(features: Features, retrieval: RetrievalSet) -> Tensor:
-    return squared_distances(*features.plain.tensor_split([len(retrieval.query)]))

@@ -26,8 +26,7 @@ PICTURES = "pictures"
 def predict(job: Job, inputs: Sequence[Path], attention: bool, threshold: float) -> None:
     """An image that cannot be read is reported at the end, and the others' answers are kept."""
     images, folder = _images(inputs), RunFolder(job.folder)
-    if folder.started or any((folder.path / name).exists() for name in (PREDICTIONS, PICTURES)):
-        raise InputError(f"{folder.path} already holds results, which are never overwritten. Choose another --out.")
+    folder.require_no_results(PREDICTIONS, PICTURES)
     predictor = _predictor(job, threshold)
     if attention and not predictor.shows_attention:
         raise InputError("--attention is for the ViT family's classifiers, DETR and LSTR.")

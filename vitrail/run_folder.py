@@ -95,6 +95,11 @@ class RunFolder:
     def metrics(self) -> dict[str, float]:
         return read_json_object(self.path / METRICS)
 
+    def require_no_results(self, *names: str) -> None:
+        """For a command that writes only the `names`, and makes no run."""
+        if self.started or any((self.path / name).exists() for name in names):
+            raise InputError(f"{self.path} already holds results, which are never overwritten. Choose another --out.")
+
     def make(self) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)

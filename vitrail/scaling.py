@@ -32,7 +32,6 @@ PASSES = 3  # the backward pass costs twice the forward
 
 class Cell(NamedTuple):
     model: str
-    fraction: float
     job: Job
 
 
@@ -103,7 +102,7 @@ def _cells(grid: Config, recipe: Config, overrides: Config, folder: Path, comman
         name = f"{model}-data{fraction:g}-steps{steps}"
         own = {"data": {"train_fraction": float(fraction)}, "trainer": {"max_steps": steps}, "wandb": {"group": group}}
         cell = layer(recipe, changes, own) | {"about": {"name": name}}
-        yield Cell(model, fraction, Job("reproduce", cell, overrides, folder / "runs" / name, command_line))
+        yield Cell(model, Job("reproduce", cell, overrides, folder / "runs" / name, command_line))
 
 
 def _point(cell: Cell, metric: str) -> Point:

@@ -146,8 +146,7 @@ def score(dataset: str, predictions: list[Path], overrides: Config, out: Path | 
     if not (root := options.get("data.root") or (options.get(LABELS) and ".")):
         raise InputError("Say where the dataset is, with --data.root DIR.")
     folder = RunFolder(out or unused_folder(f"{dataset}-score"))
-    if folder.started or any((folder.path / name).exists() for name in (METRICS, PER_CLASS)):
-        raise InputError(f"{folder.path} already holds results, which are never overwritten. Choose another --out.")
+    folder.require_no_results(METRICS, PER_CLASS)
     given = predictions if scorer.combines else predictions[0]
     metrics, per_class = split_figures(scorer.score(given, Path(root).expanduser(), options))
     folder.make()

@@ -79,7 +79,7 @@ class TrainBatchMaker:
         if self._latest[0] != order.step:
             self._latest = order.step, {}
         if slot not in (known := self._latest[1]):
-            whole, rng = self.pairs.labels(order.batch[slot]), Random(f"{self.seed} {order.step} {slot}")
+            whole, rng = self.pairs.labels(order.batch[slot]), order.sample_rng(self.seed, slot)
             view, labels = self.augmentation.draw(rng, whole, self.rescaling)
             known[slot] = Sample(whole.shape, view, labels, np.flatnonzero(np.bincount(labels.ravel() + 1)[1:]))
         return known[slot]

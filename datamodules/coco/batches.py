@@ -51,8 +51,7 @@ class TrainBatchMaker:
 
     def global_batch(self, order: TrainOrder) -> list[Sample]:
         samples = [
-            self._sample(index, Random(f"{self.seed} {order.step} {slot}"))
-            for slot, index in enumerate(order.batch.tolist())
+            self._sample(index, order.sample_rng(self.seed, slot)) for slot, index in enumerate(order.batch.tolist())
         ]
         if not self.group_by_shape or order.plan.parts == 1:
             return samples

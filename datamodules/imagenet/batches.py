@@ -1,7 +1,6 @@
 """Micro-batches as a worker makes them, and their last steps on the device."""
 
 from dataclasses import dataclass
-from random import Random
 from typing import NamedTuple
 
 import torch
@@ -52,14 +51,14 @@ class TrainBatchMaker:
 
     def __call__(self, order: TrainOrder) -> RawTrainBatch:
         size, augmentation = self.preprocessing.size, self.augmentation
-        rngs = [Random(f"{self.seed} {order.step} {slot}") for slot in order.slots]
+        rngs = [order.sample_rng(self.seed, slot) for slot in order.slots]
         pixels = _empty_pixels(len(rngs), size)
         previous = -1
         for view, index, rng in zip(pixels.numpy(), order.indices, rngs, strict=True):
             if index != previous:  # repeats of an image are neighbours, and share one decode
                 previous, image = index, read_image(self.images.path(index))
             view[:] = augmentation.view(rng, image, self.preprocessing)
-        batch_rng = Random(f"{self.seed} {order.step} {order.slots.start} batch")
+        batch_rng = order.batch_rng(self.seed)
         return RawTrainBatch(
             pixels,
             torch.from_numpy(self.images.labels[order.indices]),

@@ -1,7 +1,6 @@
 """Micro-batches of frames as a worker makes them, and their last steps on the device."""
 
 from dataclasses import dataclass
-from random import Random
 from typing import NamedTuple
 
 import cv2
@@ -40,7 +39,7 @@ class TrainBatchMaker:
     def __call__(self, order: TrainOrder) -> RawTrainBatch:
         size, augmentation, own = self.preprocessing.size, self.augmentation, slice(order.slots.start, order.slots.stop)
         # The loss weighs a lane against the global batch's, so all of those are warped. That needs no pixels.
-        rngs = [Random(f"{self.seed} {order.step} {slot}") for slot in range(len(order.batch))]
+        rngs = [order.sample_rng(self.seed, slot) for slot in range(len(order.batch))]
         shapes = self.split.shapes[order.batch].tolist()
         warps = np.stack([augmentation.draw_warp(rng, *shape) for rng, shape in zip(rngs, shapes, strict=True)])
         pixels, maps = np.empty((len(order.slots), *size, 3), np.uint8), []

@@ -45,9 +45,7 @@ class TrainBatchMaker:
 
     def __call__(self, order: TrainOrder) -> RawTrainBatch:
         views = [
-            self.augmentation.view(
-                Random(f"{self.seed} {order.step} {slot}"), read_image(Path(path)), self.preprocessing
-            )
+            self.augmentation.view(order.sample_rng(self.seed, slot), read_image(Path(path)), self.preprocessing)
             for slot, path in zip(order.slots, self.images.paths[order.indices], strict=True)
         ]
         pixels, labels = torch.from_numpy(np.stack(views)), torch.from_numpy(self.images.labels[order.batch])

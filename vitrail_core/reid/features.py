@@ -29,9 +29,12 @@ class Features(NamedTuple):
     augmented: Tensor | None = None  # from several views of each image
     adapted: bool = False  # whether the network has trained on a test set's images
 
+    def plain_distances(self, queries: int) -> Tensor:
+        return squared_distances(self.plain[:queries], self.plain[queries:])
+
     def figures(self, retrieval: RetrievalSet) -> dict[str, float]:
         queries = len(retrieval.query)
-        figures = scored(squared_distances(self.plain[:queries], self.plain[queries:]), retrieval)
+        figures = scored(self.plain_distances(queries), retrieval)
         figures["mAP_reranked"] = scored(Reranking()(self.plain, queries), retrieval)["mAP"]
         return {f"adapted_{name}" if self.adapted else name: value for name, value in figures.items()}
 

@@ -126,5 +126,6 @@ def _copies(query: Sightings, gallery: Sightings) -> Numbers:
                 earlier = alike[identity, path.stat().st_size]
                 same = (place for place, other in earlier if filecmp.cmp(path, other, shallow=False))
                 sources[start + index] = next(same, start + index)
-                earlier += [(start + index, path)] * (sightings is query)
+                if sightings is query:
+                    earlier.append((index, path))
     return sources
