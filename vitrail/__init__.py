@@ -20,10 +20,13 @@ def load(
     It runs on a GPU if there is one, unless a `device` is named. `overrides` are as on the command line, such as
     `{"data.preprocessing.size": 512}`. What the user got wrong raises `vitrail_core.errors.InputError`.
     """
-    from vitrail.commands import without_data
-    from vitrail.config import layer, nested
-    from vitrail.predictors import predictor_for
-    from vitrail.trained import Trained
+    from vitrail.process import long_imports
+
+    with long_imports():
+        from vitrail.commands import without_data
+        from vitrail.config import layer, nested
+        from vitrail.predictors import predictor_for
+        from vitrail.trained import Trained
 
     options = (overrides or {}) | ({} if weights is None else {"weights": fspath(weights)})
     job = without_data(fspath(run_or_recipe), layer({}, *map(nested, options, options.values())))

@@ -11,6 +11,7 @@ from typing import NoReturn
 from vitrail import checking, commands, download, scoring
 from vitrail.config import is_value, parse_overrides
 from vitrail.endings import plain_endings
+from vitrail.process import tune_process
 from vitrail_core.errors import DivergedError, InputError, MismatchError, Preempted, RunFault
 
 OVERRIDES = """\
@@ -161,6 +162,7 @@ def _run(words: Sequence[str]) -> None:
 def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
     again = " Run the same command to resume." * any(command in words[:1] for command in RESUMABLE)
+    tune_process()
     try:
         with plain_endings():
             _run(words)

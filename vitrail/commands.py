@@ -15,6 +15,7 @@ from vitrail import download as downloading
 from vitrail.config import Config, flat, layer, nested, without
 from vitrail.launch import launch
 from vitrail.plan import Plan
+from vitrail.process import long_imports
 from vitrail.recipes import load_recipe, recipe_names
 from vitrail.report.results import percent
 from vitrail.report.terminal import say, show
@@ -35,7 +36,8 @@ class Job:
     command_line: str
 
     def __call__(self) -> None:
-        from vitrail import running
+        with long_imports():
+            from vitrail import running
 
         {"reproduce": running.reproduce, "evaluate": running.evaluate}[self.kind](self)
 
@@ -88,21 +90,24 @@ def predict(
     if not 0 <= threshold <= 1:
         raise InputError(f"--threshold should be a score from 0 to 1, not {threshold}.")
     job = without_data(name, overrides, out)
-    from vitrail import predicting
+    with long_imports():
+        from vitrail import predicting
 
     predicting.predict(job, inputs, attention, threshold)
 
 
 def export(name: str, overrides: Config, out: Path, size: tuple[int, int] | None) -> None:
     job = without_data(name, overrides)
-    from vitrail import exporting
+    with long_imports():
+        from vitrail import exporting
     from vitrail.trained import Trained
 
     exporting.export(Trained.of(job), out, size)
 
 
 def check(dataset: str, overrides: Config, out: Path | None) -> None:
-    from vitrail.checking import command
+    with long_imports():
+        from vitrail.checking import command
 
     command.check(dataset, overrides, out)
 
@@ -145,7 +150,8 @@ def _with_trained_weights(name: str, overrides: Config, out: Path | None, what: 
 
 def scale(name: str, overrides: Config, out: Path | None, command_line: str) -> None:
     recipe = load_recipe(SCALE if name == "scale" else name)
-    from vitrail import scaling
+    with long_imports():
+        from vitrail import scaling
 
     scaling.scale(recipe, overrides, out or _study_folder(recipe, overrides), command_line)
 
@@ -161,7 +167,8 @@ def demo(name: str, overrides: Config, out: Path | None, command_line: str) -> N
         for each in recipe_names():
             demo(each, overrides, out and out / each, command_line)
         return
-    from vitrail.stage import complete_plan
+    with long_imports():
+        from vitrail.stage import complete_plan
 
     recipe = load_recipe(SCALE if name == "scale" else name)
     if not (miniature := recipe.get("demo")):
@@ -170,7 +177,8 @@ def demo(name: str, overrides: Config, out: Path | None, command_line: str) -> N
     folder = RunFolder(out or (_study_folder if "grid" in recipe else _folder_for)(recipe, overrides, "demo-"))
     root = folder.path / miniature["data"]
     if "grid" in recipe:
-        from vitrail import scaling
+        with long_imports():
+            from vitrail import scaling
 
         folder.make()
         _write_once(miniature["data"], root)

@@ -20,6 +20,7 @@ from typing import Any
 
 from vitrail.config import Config
 from vitrail.endings import OUTSIDE_TRAINING, plain_endings
+from vitrail.process import long_imports, tune_process
 from vitrail_core.errors import InputError, Preempted, RunFault
 from vitrail_core.files import replacing
 
@@ -64,7 +65,8 @@ def slurm_tasks() -> int:
 def local_processes(trainer: Config) -> int:
     devices = trainer.get("devices", "auto")
     if devices in AUTOMATIC:
-        import torch
+        with long_imports():
+            import torch
 
         return max(torch.cuda.device_count(), 1) if trainer.get("accelerator") != "cpu" else 1
     if isinstance(devices, str):
@@ -154,6 +156,7 @@ def _rank(work: Callable[[], None], rank: int, count: int, environment: dict[str
     os.environ.update(environment | os.environ)
     os.environ.update(LOCAL_RANK=str(rank), RANK=str(int(os.environ.get("NODE_RANK", 0)) * count + rank))
     multiprocessing.set_start_method(None, force=True)  # loader workers need not be spawned just because we were
+    tune_process()
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
         with plain_endings():

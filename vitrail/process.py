@@ -1,0 +1,36 @@
+"""Settings of the whole process that save time. Only commands make lasting ones, never `vitrail.load`."""
+
+import atexit
+import ctypes
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of glibc's mallopt
+MOST_KEPT_BYTES = 2**31 - 1
+
+
+def tune_process() -> None:
+    keep_freed_memory()
+    atexit.register(gc.freeze)  # or the interpreter would search all of torch for cycles on its way out
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and faulting the next one in takes a quarter of a CPU step."""
+    if sys.platform == "linux":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, MOST_KEPT_BYTES)
+
+
+@contextmanager
+def long_imports() -> Iterator[None]:
+    """Importing torch and Lightning makes no garbage, but looking for some takes a fifth of the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
