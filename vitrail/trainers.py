@@ -21,6 +21,7 @@ from vitrail.config import Config
 from vitrail.launch import cluster_layout, is_our_process, local_processes, slurm_tasks
 from vitrail.sharded import Sharded
 from vitrail_core.errors import InputError, one_line
+from vitrail_core.precision import has_native_bf16
 
 FULL_PRECISION, SHARDED = "32-true", "sharded"
 MANAGED = {
@@ -39,7 +40,8 @@ def complete_trainer(options: Config) -> Config:
     for key in MANAGED.keys() & options.keys():
         raise InputError(f"trainer.{key} cannot be set. {MANAGED[key]}")
     if options["precision"] == "auto":
-        options = options | {"precision": "bf16-mixed" if _has_native_bf16(options["accelerator"]) else FULL_PRECISION}
+        native = has_native_bf16(_device_type(options["accelerator"]))
+        options = options | {"precision": "bf16-mixed" if native else FULL_PRECISION}
     parsed = parse("trainer", Trainer, options, tuple(MANAGED))
     # jsonargparse may make a float of an int, but a limit of 1 is one batch, and 1.0 is all of them.
     options = {key: value if type(value) is int else parsed[key] for key, value in options.items()}
@@ -121,7 +123,7 @@ def quieten_lightning() -> None:
     warnings.filterwarnings("ignore", category=FutureWarning, module=r"lightning\.")
 
 
-def _has_native_bf16(accelerator: str) -> bool:
-    if accelerator != "cpu" and torch.cuda.is_available():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return (accelerator == "cpu" or not torch.backends.mps.is_available()) and torch.cpu._is_avx512_bf16_supported()
+def _device_type(accelerator: str) -> str:
+    if accelerator == "cpu":
+        return accelerator
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.helpers import randomised
-from vitrail_core import blocks
+from vitrail_core import blocks, linear
 from vitrail_core.blocks import DecoderLayer, EncoderLayer, LayerSpec, MultiHeadAttention
 from vitrail_core.weights.renaming import renamed
 
@@ -201,3 +201,14 @@ def test_patches_are_a_linear_map_of_each_window(side, stride):
     patches, images = blocks.PatchEmbedding(5, 4, stride), torch.randn(1, 3, side, side)
     expected = F.linear(F.unfold(images, 4, stride=stride).mT, patches.weight.flatten(1), patches.bias)
     assert_close(patches(images), expected.unflatten(1, (patches.grid_side(side),) * 2))
+
+
+@pytest.mark.parametrize("with_bias", [True, False])
+def test_the_linear_layer_on_onednn_has_torchs_values_and_gradients(monkeypatch, with_bias):
+    monkeypatch.setattr(linear, "MKL_IS_SLOW", True)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in [(3, 200, 96), (80, 96), (80,)][: 2 + with_bias]]
+    x, upstream = inputs[0][:, 1:], torch.randn(199, 3, 80).transpose(0, 1)
+    ours, theirs = linear.linear(x, *inputs[1:]), torch.nn.functional.linear(x, *inputs[1:])
+    assert "OneDnn" in ours.grad_fn.name()
+    results = [(each, *torch.autograd.grad(each, inputs, upstream)) for each in (ours, theirs)]
+    assert_close(*results, atol=1e-3, rtol=0)

@@ -101,10 +101,10 @@ def test_with_both_checkpoints_damaged_nothing_is_thrown_away(cli, refused, tiny
 
 def test_a_precision_that_the_run_chose_is_kept_on_other_hardware(cli, tiny, monkeypatch):
     words = ("reproduce", tiny, *SABOTAGED, "--trainer.precision", "auto", "--out", "run")
-    monkeypatch.setattr(trainers, "_has_native_bf16", lambda accelerator: False)
+    monkeypatch.setattr(trainers, "has_native_bf16", lambda accelerator: False)
     monkeypatch.setenv("FAULT", "term:2")
     cli(*words, expect=143)
-    monkeypatch.setattr(trainers, "_has_native_bf16", lambda accelerator: True)
+    monkeypatch.setattr(trainers, "has_native_bf16", lambda accelerator: True)
     assert "Resuming 'train': 48 images, 3 classes, 32-true" in cli(*words).out
 
 

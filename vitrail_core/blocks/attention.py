@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from vitrail_core.blocks.dropout import draws_its_own_masks, keep_mask
 from vitrail_core.errors import require
+from vitrail_core.linear import Linear, linear
 
 QUERY, KEY, VALUE = range(3)
 
@@ -80,8 +81,8 @@ class MultiHeadAttention(nn.Module):
         require(heads > 0 and width % heads == 0, f"width {width} does not divide into {heads} heads")
         self.heads = heads
         self.dropout = dropout
-        self.qkv = nn.Linear(width, 3 * width, bias=qkv_bias)
-        self.out = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width, bias=qkv_bias)
+        self.out = Linear(width, width)
         self.recorded: list[Tensor] | None = None
 
     def forward(
@@ -124,7 +125,7 @@ class MultiHeadAttention(nn.Module):
 
     def _project(self, tokens: Tensor, part: int) -> Tensor:
         bias = None if self.qkv.bias is None else self.qkv.bias.chunk(3)[part]
-        return split_heads(F.linear(tokens, self.qkv.weight.chunk(3)[part], bias), self.heads)
+        return split_heads(linear(tokens, self.qkv.weight.chunk(3)[part], bias), self.heads)
 
 
 def split_heads(tokens: Tensor, heads: int) -> Tensor:

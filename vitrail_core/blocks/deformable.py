@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vitrail_core.blocks.sampling import Atlas, sample
 from vitrail_core.errors import require
+from vitrail_core.linear import Linear
 
 
 class Anchors(NamedTuple):
@@ -40,10 +41,10 @@ class DeformableAttention(nn.Module):
         super().__init__()
         require(heads > 0 and width % heads == 0, f"width {width} does not divide into {heads} heads")
         self.heads, self.levels, self.points = heads, levels, points
-        self.offsets = nn.Linear(width, 2 * heads * levels * points)  # (xy, head, level, point)
-        self.weights = nn.Linear(width, heads * levels * points)
-        self.value = nn.Linear(width, width)
-        self.out = nn.Linear(width, width)
+        self.offsets = Linear(width, 2 * heads * levels * points)  # (xy, head, level, point)
+        self.weights = Linear(width, heads * levels * points)
+        self.value = Linear(width, width)
+        self.out = Linear(width, width)
         self.reset_parameters()
 
     @torch.no_grad()

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from vitrail_core.linear import linear
+
 BLOCK, GROUP = 2048, 16
 
 
@@ -42,11 +44,10 @@ def find_neighbours(features: Tensor, count: int, queries: int = 0) -> Neighbour
         farthest[own] = farthest[own].maximum(distances.amax(1))
 
     starts = [*range(0, queries, BLOCK), *range(queries, total, BLOCK)]
-    blocks, scratch = list(map(slice, starts, [*starts[1:], total])), features.new_empty(min(BLOCK, total) ** 2)
+    blocks = list(map(slice, starts, [*starts[1:], total]))
     for number, rows in enumerate(blocks):
         for columns in blocks[number:]:
-            a, b = left[rows], right[columns]
-            distances = torch.mm(a, b.T, out=scratch[: len(a) * len(b)].view(len(a), len(b)))
+            distances = linear(left[rows], right[columns])
             if rows == columns:
                 distances.fill_diagonal_(-torch.inf)  # first, even among its copies
             else:
