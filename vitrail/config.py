@@ -24,7 +24,7 @@ DATA_PATHS = (
     "val_annotations",
     "val_images",
 )
-PATH_KEYS = (*DATA_PATHS, "weights", "teacher")
+PATH_KEYS = (*DATA_PATHS, "weights", "teacher", "store")
 TEXT_OPTIONS = re.compile(rf"(.*\.)?({'|'.join(PATH_KEYS)})|wandb\.(project|entity|name|group)")
 SWITCHES = ("--compile", "--validate_first")
 RUN_LENGTHS = {"max_epochs", "max_steps"}
@@ -137,7 +137,7 @@ def with_absolute_paths(config: Config) -> Config:
         if key in PATH_KEYS and isinstance(value, str) and value:
             try:
                 path = Path(value).expanduser()
-                return str(path.resolve()) if path.exists() or key == "root" else value
+                return str(path.resolve()) if path.exists() or key in ("root", "store") else value
             except (OSError, RuntimeError, ValueError) as error:
                 raise InputError(f"{key} cannot be {value[:200]!r}: {one_line(error)[:80]}.") from None
         return value

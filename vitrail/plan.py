@@ -35,7 +35,7 @@ PRACTICAL_OPTIONS = (
     *("trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.enable_progress_bar"),
     *(f"data.{path}" for path in DATA_PATHS),
     *("data.num_workers", "data.micro_batch_size", "data.eval_batch_size"),
-    *("compile", "checkpoint_minutes", "wandb."),
+    *("compile", "checkpoint_minutes", "wandb.", "callbacks.distillation.store"),
 )
 
 

@@ -69,6 +69,7 @@ class ClassTrainBatch(NamedTuple):
     targets: Tensor  # [B, K], probabilities
     share: float  # size against the step's mean micro-batch; not 1 only if the global batch splits unevenly
     seed: int  # for dropout
+    digest: str = ""  # of the images, if the DataModule gives one
 
 
 class ClassEvalBatch(NamedTuple):

@@ -1,10 +1,13 @@
 """A trained classifier, frozen and made to answer in a student's terms."""
 
+from itertools import chain
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vitrail_core.classes import columns_of
+from vitrail_core.digests import digest_of
 from vitrail_core.errors import InputError
 from vitrail_core.exchange import DatasetFacts
 from vitrail_core.folding import fold_batch_norms
@@ -40,6 +43,8 @@ class Teacher(nn.Module):
         self.register_buffer("scale", student_std / std)  # [3, 1, 1]
         self.register_buffer("shift", (student_mean - mean) / std)
         self.size = own.size
+        described = weights.class_path, weights.arguments, own, theirs.mean, theirs.std, columns
+        self.digest = digest_of(*described, *chain(*sorted(weights.tensors.items())))  # of all that its answers rest on
         self.half_dtype: torch.dtype | None = None
         probe = torch.randn(1, 3, own.size, own.size, generator=torch.Generator().manual_seed(0))
         self.network = fold_batch_norms(build_network(weights), probe).requires_grad_(False)

@@ -15,6 +15,7 @@ from datamodules.transforms.erasing import Erasure
 from datamodules.transforms.geometry import resize_and_centre
 from datamodules.transforms.mixing import Mix
 from datamodules.transforms.normalising import normalise
+from vitrail_core.digests import digest_of
 from vitrail_core.exchange import PADDING, ClassEvalBatch, ClassTrainBatch, DatasetFacts
 from vitrail_core.images import read_image
 from vitrail_core.preprocessing import Preprocessing
@@ -27,13 +28,14 @@ class RawTrainBatch(NamedTuple):
     mix: Mix
     share: float
     seed: int
+    digest: str
 
     def finish(self, facts: DatasetFacts) -> ClassTrainBatch:
         images = normalise(self.pixels, facts.preprocessing)
         self.erasure.apply(images)
         self.mix.apply(images)
         targets = self.mix.targets(self.labels, len(facts.classes))
-        return ClassTrainBatch(images.permute(0, 3, 1, 2), targets, self.share, self.seed)
+        return ClassTrainBatch(images.permute(0, 3, 1, 2), targets, self.share, self.seed, self.digest)
 
 
 class RawEvalBatch(NamedTuple):
@@ -65,14 +67,10 @@ class TrainBatchMaker:
                 previous, image = index, read_image(self.images.path(index))
             view[:] = augmentation.view(rng, image, self.preprocessing)
         batch_rng = order.batch_rng(self.seed)
-        return RawTrainBatch(
-            pixels,
-            torch.from_numpy(self.images.labels[order.indices]),
-            Erasure.draw(rngs, size, augmentation.erase),
-            Mix.draw(batch_rng, size, augmentation.mixup, augmentation.cutmix),
-            order.share,
-            batch_rng.getrandbits(63),
-        )
+        erasure = Erasure.draw(rngs, size, augmentation.erase)
+        mix = Mix.draw(batch_rng, size, augmentation.mixup, augmentation.cutmix)
+        labels, digest = torch.from_numpy(self.images.labels[order.indices]), digest_of(pixels, *erasure, mix)
+        return RawTrainBatch(pixels, labels, erasure, mix, order.share, batch_rng.getrandbits(63), digest)
 
 
 @dataclass(frozen=True)

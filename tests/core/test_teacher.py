@@ -71,4 +71,6 @@ def test_distillation_losses_are_deits():
     assert_close(
         soft_distillation(student, teacher, 3), 9 * (p_teacher * (p_teacher / p_student).log()).sum() / (6 * 9)
     )
-    assert_close(hard_distillation(student, teacher), -student.log_softmax(1)[range(6), teacher.argmax(1)].mean())
+    assert_close(
+        hard_distillation(student, teacher.argmax(1)), -student.log_softmax(1)[range(6), teacher.argmax(1)].mean()
+    )

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,15 @@ from torch.testing import assert_close
 from callbacks import Distillation, TokenSimilarity
 from datamodules import Augmentation, ImageNet
 from lit_modules import Classification
-from tests.helpers import TINY_NETWORK, history_of, metrics_of, saved_by_timm
+from tests.helpers import TINY_NETWORK, history_of, metrics_of, saved_by_timm, weights_of
+from vitrail_core.answer_store import AnswerStore
+from vitrail_core.errors import InputError
 from vitrail_core.exchange import ClassTrainBatch
 from vitrail_core.losses import soft_distillation
 from vitrail_core.models import DeiT
 from vitrail_core.optim import AdamW, WarmupCosine
 from vitrail_core.preprocessing import Preprocessing
+from vitrail_core.teacher import Teacher
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
 OWN_TRAINER = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
@@ -106,3 +110,49 @@ def test_a_student_with_no_labels_learns_from_an_earlier_run(cli, tiny):
     plain = ("--network.distillation_token", "false", "--seed", 1)
     cli("reproduce", tiny, *calm, *plain, "--callbacks.distillation", json.dumps(taught), "--out", "second")
     assert metrics_of("first")["top1"] == metrics_of("second")["top1"] == 1
+
+
+@pytest.mark.parametrize("kind", ["hard", "soft"])
+def test_stored_answers_give_the_same_bits_and_serve_only_the_same_batches(cli, tiny, teacher, monkeypatch, kind):
+    asked, forward = [], Teacher.forward
+    monkeypatch.setattr(Teacher, "forward", lambda self, images: asked.append(1) or forward(self, images))
+
+    def calls(run, *options):
+        asked.clear()
+        taught = {"class_path": "callbacks.Distillation", "teacher": "teacher", "kind": kind}
+        cli(
+            "reproduce",
+            tiny,
+            "--callbacks.distillation",
+            json.dumps(taught),
+            "--trainer.max_steps",
+            3,
+            *options,
+            "--out",
+            run,
+        )
+        return len(asked)
+
+    store = ("--callbacks.distillation.store", "answers")
+    assert calls("first", *store, "--optimizer.lr", 0.1, "--network.depth", 1) == calls("live") == 6
+    assert calls("second", *store) == 0
+    assert_close(weights_of("second"), weights_of("live"), atol=0, rtol=0)
+    if kind == "hard":
+        assert calls("erased", *store, "--data.augmentation.erase", 1) == 6
+        saved_by_timm(Path("teacher"), "resnet10t", ["red", "green", "blue"], size=16, num_classes=3)
+        assert calls("another-teacher", *store) == 6
+
+
+def test_a_store_keeps_each_stretch_of_steps_and_names_a_damaged_file():
+    def answers(store, make):
+        found = [
+            store.answer(step, f"batch {step}", torch.device("cpu"), partial(make, step)) for step in range(0, 350, 50)
+        ]
+        store.save()
+        return torch.stack(found).tolist()
+
+    assert answers(AnswerStore(Path("kept")), torch.tensor) == answers(AnswerStore(Path("kept")), pytest.fail)
+    [damaged] = Path("kept/steps-100").iterdir()
+    damaged.write_bytes(damaged.read_bytes()[:-3])
+    with pytest.raises(InputError, match=f"{damaged} are damaged"):
+        answers(AnswerStore(Path("kept")), torch.tensor)

@@ -4,9 +4,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def hard_distillation(student: Tensor, teacher: Tensor) -> Tensor:
-    """Cross-entropy with the teacher's decision as the label."""
-    return F.cross_entropy(student.float(), teacher.argmax(-1))
+def hard_distillation(student: Tensor, decisions: Tensor) -> Tensor:
+    """Cross-entropy with the teacher's [B] decisions as the labels."""
+    return F.cross_entropy(student.float(), decisions.long())
 
 
 def soft_distillation(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
