@@ -1,11 +1,15 @@
 import math
+from itertools import chain
 
 import pytest
 import torch
+from torch import nn
+from torch.testing import assert_close
 
 from vitrail.building import build
 from vitrail.recipes import load_recipe
-from vitrail_core.optim import Optimizer, Schedule
+from vitrail_core.blocks import MultiHeadAttention
+from vitrail_core.optim import Muon, Optimizer, Schedule, Trapezoid, muon
 
 
 def part(recipe, section, base, **offered):
@@ -72,3 +76,45 @@ def test_each_detector_parameter_gets_its_papers_rate_and_decay(recipe, name, lr
     groups, wanted = part(recipe, "optimizer", Optimizer).groups(network), network.get_parameter(name)
     [group] = [group for group in groups if any(each is wanted for each in group["params"])]
     assert (group["lr"], group["weight_decay"]) == pytest.approx((lr, decay))
+
+
+def test_muon_steps_as_torchs_does_on_each_matrix_and_as_adamw_on_the_rest(monkeypatch):
+    monkeypatch.setattr(muon, "has_native_bf16", lambda device: True)  # torch's always iterates in bf16
+    network = nn.ModuleDict(
+        {
+            "attention": MultiHeadAttention(16, 2),
+            "conv": nn.Conv2d(4, 48, 3),
+            "tall": nn.Linear(16, 40),
+            "head": nn.Linear(16, 3),
+        }
+    )
+
+    def matrices(tensors):
+        rest = dict(tensors)
+        own = [*rest.pop("attention.qkv.weight").chunk(3), rest.pop("conv.weight").flatten(1)]
+        return [*own, rest.pop("attention.out.weight"), rest.pop("tall.weight")], list(rest.values())
+
+    before = [[each.clone() for each in part] for part in matrices(network.state_dict())]
+    twins, others = ([nn.Parameter(each.clone()) for each in part] for part in before)
+    ours = Muon(0.01, 0.5, no_decay_vectors=()).build(network)
+    theirs = (
+        torch.optim.Muon(twins, 0.01, 0.5, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, 0.01, weight_decay=0.5),
+    )
+    for _ in range(3):
+        gradients = {name: torch.randn_like(each) for name, each in network.named_parameters()}
+        for name, each in network.named_parameters():
+            each.grad = gradients[name].clone()
+        for twin, gradient in zip((*twins, *others), chain(*matrices(gradients)), strict=True):
+            twin.grad = gradient.clone()
+        for optimizer in (ours, *theirs):
+            optimizer.step()
+    own, rest = matrices(network.state_dict())
+    assert_close(rest, [each.detach() for each in others])
+    for mine, twin, start in zip(own, twins, before[0], strict=True):
+        assert (mine - twin).norm() < 0.04 * (twin - start).norm()
+
+
+def test_the_trapezoid_rises_stays_and_falls():
+    rates = [Trapezoid(0.2, 0.5).lr(2, step, 10) for step in range(10)]
+    assert rates == pytest.approx([1, 2, 2, 2, 2, 2, 1.6, 1.2, 0.8, 0.4])

@@ -85,6 +85,7 @@ def _load(path: Path, children: tuple[Path, ...], finetune: bool, read: list[Pat
         msgspec.convert(about, About)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{path}: in 'about', {complaint(error)}.") from None
+    about = {key: value for key, value in about.items() if value is not None}
     if path in BUILT_IN.values():
         return recipe | {"about": about | {"name": path.stem}}
     return recipe | {"about": {"name": path.stem} | about}

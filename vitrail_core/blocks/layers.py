@@ -127,12 +127,23 @@ class DecoderLayer(_ResidualLayer):
         padding: Tensor | None = None,  # [B, Q]
         memory_padding: Tensor | None = None,  # [B, N]
         causal: bool = False,
+        groups: int = 1,
         **to_cross_attention: Any,
     ) -> Tensor:
+        """The queries may be so many `groups` in a row, which do not see one another."""
+
         def attend(x: Tensor, positions: Tensor | None, padding: Tensor | None) -> Tensor:
-            return self.attention(x, positions, padding=padding, causal=causal)
+            if groups == 1:
+                return self.attention(x, positions, padding=padding, causal=causal)
+            apart = partial(_in_groups, images=len(x), groups=groups)
+            return self.attention(apart(x), apart(positions), padding=apart(padding), causal=causal).view_as(x)
 
         read = partial(self.cross_attention, **to_cross_attention)
         x = self.residual(self.attention_norm, attend, x, positions, padding)
         x = self.residual(self.cross_attention_norm, read, x, positions, memory, memory_positions, memory_padding)
         return self.residual(self.feed_forward_norm, self.feed_forward, x)
+
+
+def _in_groups(tokens: Tensor | None, images: int, groups: int) -> Tensor | None:
+    """[B or 1, groups·Q, …] → [B·groups, Q, …]"""
+    return None if tokens is None else tokens.expand(images, *tokens.shape[1:]).unflatten(1, (groups, -1)).flatten(0, 1)

@@ -67,24 +67,40 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Learned queries, which are positions for a state that starts at zero."""
+    """Learned queries, which are positions for a state that starts at zero.
 
-    def __init__(self, spec: LayerSpec, depth: int, queries: int) -> None:
+    Training may have several `groups` of queries (Chen et al., 2023). Each is matched to the targets on its own, so
+    that an object teaches several queries at once. Only the first group ever answers.
+    """
+
+    def __init__(self, spec: LayerSpec, depth: int, queries: int, groups: int = 1) -> None:
         super().__init__()
-        require(min(depth, queries) > 0, "the decoder needs at least one layer and one query")
+        require(min(depth, queries, groups) > 0, "the decoder needs at least one layer, one query and one group")
         self.queries = nn.Parameter(torch.randn(queries, spec.width))
+        self.extra_queries = nn.Parameter(torch.randn((groups - 1) * queries, spec.width)) if groups > 1 else None
         self.layers = nn.ModuleList(DecoderLayer(spec) for _ in range(depth))
         self.norm = spec.norm()
         initialise_matrices(self)
 
     def forward(self, memory: Memory) -> Tensor:
-        """[L, B, Q, D]: the normalised output of every layer in training, and otherwise of the last."""
-        state, states = memory.tokens.new_zeros(memory.tokens.shape[0], *self.queries.shape), []
-        queries = self.queries[None].to(state.dtype)
+        """[L, B, Q, D]: the normalised output of the last layer or, in training, of every group at every layer."""
+        extra = self.extra_queries if self.training else None
+        queries = (self.queries if extra is None else torch.cat([extra, self.queries]))[None].to(memory.tokens.dtype)
+        groups = queries.shape[1] // len(self.queries)
+        state, states = queries.new_zeros(memory.tokens.shape[0], *queries.shape[1:]), []
         for layer in self.layers:
-            state = layer(state, memory.tokens, queries, memory.positions, memory_padding=memory.padding)
-            states.append(state)
+            state = layer(state, memory.tokens, queries, memory.positions, None, memory.padding, groups=groups)
+            states += state.chunk(groups, dim=1) if groups > 1 else [state]
         return self.norm(torch.stack(states if self.training else states[-1:]))
+
+    def adapt(self, tensors: dict[str, Tensor], prefix: str) -> str | None:
+        """Weights serve any number of groups. New ones start as copies of the first, and dropout parts them."""
+        stored, own = tensors.pop(name := prefix + "extra_queries", None), self.extra_queries
+        if own is None or (first := tensors.get(prefix + "queries")) is None or first.shape != self.queries.shape:
+            return None
+        fits = stored is not None and stored.shape == own.shape
+        tensors[name] = stored if stored is not None and fits else first.repeat(len(own) // len(first), 1)
+        return None if fits else "extra groups of queries copied from the first"
 
 
 def initialise_matrices(transformer: nn.Module) -> None:

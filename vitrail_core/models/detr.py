@@ -24,13 +24,14 @@ class Detr(nn.Module):
         decoder_depth: int = 6,
         queries: int = 100,
         dropout: float = 0.1,
+        query_groups: int = 1,
     ) -> None:
         super().__init__()
         layer = LayerSpec.of_detr(width, heads, mlp_width, dropout)
         self.backbone = backbone
         self.projection = nn.Conv2d(backbone.widths[-1], width, 1)
         self.encoder = Encoder(layer, encoder_depth)
-        self.decoder = Decoder(layer, decoder_depth, queries)
+        self.decoder = Decoder(layer, decoder_depth, queries, query_groups)
         self.class_head = nn.Linear(width, num_classes + 1)
         self.box_head = MLP(width, width, width, 4)
         self.queries = queries

@@ -22,13 +22,14 @@ class Lstr(nn.Module):
         decoder_depth: int = 2,
         queries: int = 7,
         dropout: float = 0.1,
+        query_groups: int = 1,
     ) -> None:
         super().__init__()
         layer = LayerSpec.of_detr(width, heads, mlp_width, dropout)
         self.backbone = backbone
         self.projection = nn.Conv2d(backbone.widths[-1], width, 1)
         self.encoder = Encoder(layer, encoder_depth)
-        self.decoder = Decoder(layer, decoder_depth, queries)
+        self.decoder = Decoder(layer, decoder_depth, queries, query_groups)
         self.class_head = nn.Linear(width, 2)  # lane, no lane
         self.lane_head = MLP(width, width, width, 4)  # α, β, b, b′
         self.road_head = MLP(width, width, width, 4)  # k, f, m, n

@@ -1,6 +1,7 @@
 """Optimisers and learning-rate schedules, as a recipe describes them."""
 
 from vitrail_core.optim.adafactor import Adafactor
+from vitrail_core.optim.muon import Muon
 from vitrail_core.optim.optimizers import SGD, AdamW, Optimizer
 from vitrail_core.optim.schedules import (
     EpochCosine,
@@ -10,6 +11,7 @@ from vitrail_core.optim.schedules import (
     ReciprocalSqrt,
     Schedule,
     StepDecay,
+    Trapezoid,
     WarmupCosine,
 )
 
@@ -20,10 +22,12 @@ __all__ = [
     "EpochCosine",
     "EpochSteps",
     "HeadFirst",
+    "Muon",
     "Optimizer",
     "Polynomial",
     "ReciprocalSqrt",
     "Schedule",
     "StepDecay",
+    "Trapezoid",
     "WarmupCosine",
 ]

@@ -59,6 +59,21 @@ class HeadFirst(WarmupCosine):
 
 
 @dataclass(frozen=True)
+class Trapezoid(Schedule):
+    """Rise over the `warmup` fraction of the run, stay, and fall to 0 over the `cooldown` fraction."""
+
+    warmup: float = 0.05
+    cooldown: float = 0.5
+
+    def __post_init__(self) -> None:
+        require(min(self.warmup, self.cooldown) >= 0, "warmup and cooldown cannot be negative")
+        require(self.warmup + self.cooldown <= 1, "warmup and cooldown are fractions of the run, together at most 1")
+
+    def lr(self, peak: float, step: int, steps: int) -> float:
+        return peak * min(1, (step + 1) / max(self.warmup * steps, 1), (steps - step) / max(self.cooldown * steps, 1))
+
+
+@dataclass(frozen=True)
 class EpochCosine(Schedule):
     """DeiT: one rate for each of the paper's `epochs`, which are spread over the run's real length.
 

@@ -18,4 +18,4 @@ demo:
       queries: 10
       dropout: 0
     optimizer: {lr: 1e-3, lr_scale: []}
-    schedule: {length: 100, drops: [80], warmup: 5}
+    schedule: {class_path: vitrail_core.optim.StepDecay, length: 100, drops: [80], warmup: 5}
