@@ -10,11 +10,14 @@ from lightning import Callback, LightningModule, Trainer
 
 from vitrail_core.errors import Preempted, require
 
+SECONDS_FOR_A_MILLION_PARAMETERS = 2  # between two saves. A disk writes their 12 MB in about a fiftieth of that
+
 
 class Checkpoints(Callback):
     """Save to `path` after each epoch, every so many `minutes`, and at the first step after a SIGTERM or a Ctrl-C.
 
-    A second Ctrl-C stops at once.
+    A second Ctrl-C stops at once. Very short epochs of a large network are not each saved, or saving would take much
+    of the time.
     """
 
     def __init__(self, path: Path, minutes: float = 15.0) -> None:
@@ -29,6 +32,8 @@ class Checkpoints(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._saved_at = time.monotonic()
+        millions = sum(parameter.numel() for parameter in pl_module.parameters()) // 10**6
+        self._least_seconds = min(SECONDS_FOR_A_MILLION_PARAMETERS * millions, 60 * self.minutes)
         # Lightning's handler exits with status 0, and hangs if the signal misses the first process.
         self._handlers = {number: signal.signal(number, self._on_signal) for number in (signal.SIGTERM, signal.SIGINT)}
 
@@ -58,7 +63,10 @@ class Checkpoints(Callback):
             self._save(trainer, trainer.current_epoch, steps)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._save(trainer, trainer.current_epoch + 1, 0)
+        last = trainer.should_stop or trainer.global_step >= trainer.estimated_stepping_batches
+        due = time.monotonic() - self._saved_at >= self._least_seconds
+        if _anywhere(trainer, last or due or self._told_to_stop):
+            self._save(trainer, trainer.current_epoch + 1, 0)
 
     def _save(self, trainer: Trainer, epoch: int, steps_into_epoch: int) -> None:
         self._position = epoch, steps_into_epoch

@@ -3,6 +3,7 @@ import json
 import os
 import signal
 import struct
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from lightning import Callback
 from PIL import Image
 from safetensors.torch import load_file
 from timm.models._hub import save_for_hf
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 REPOSITORY = Path(__file__).parents[1]
 TINY_NETWORK = {"patch_size": 4, "width": 16, "depth": 2, "heads": 2, "mlp_width": 32}
@@ -72,6 +75,30 @@ def history_of(run):
     """Without the speed, which no two runs share."""
     with Path(run, "history.csv").open() as file:
         return [{key: text for key, text in row.items() if "speed" not in key} for row in csv.DictReader(file)]
+
+
+@contextmanager
+def host_waits():
+    """The names of the calls within that would make the host wait for a GPU."""
+    waits = []
+
+    class Copies(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function in (torch.Tensor.cpu, torch.Tensor.tolist):
+                waits.append(function.__name__)
+            return function(*args, **kwargs or {})
+
+    class Reads(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            by_mask = function is torch.ops.aten.index.Tensor and torch.bool in (
+                getattr(a, "dtype", 0) for a in args[1]
+            )
+            if by_mask or function.__name__.startswith(("_local_scalar_dense", "nonzero", "masked_select", "_unique")):
+                waits.append(function.__name__)
+            return function(*args, **kwargs or {})
+
+    with Copies(), Reads():
+        yield waits
 
 
 class Interrupt(Callback):

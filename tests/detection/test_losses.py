@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.loss.loss_deformable_detr import DeformableDetrHungarianMatcher, DeformableDetrImageLoss
 from transformers.loss.loss_for_object_detection import HungarianMatcher, ImageLoss
 
 from tests.detection.oracles import random_objects
+from tests.helpers import host_waits
 from vitrail.building import build
 from vitrail.recipes import load_recipe
 from vitrail_core.boxes import generalised_iou, to_centres, to_corners
@@ -134,18 +134,9 @@ def test_outputs_that_are_not_finite_give_such_a_loss_and_no_assertion():
     assert total(criterion_of("detr-r50")(outputs, random_objects([3, 4])[0])).isnan()
 
 
-def test_all_layers_and_the_proposals_are_matched_with_one_copy_to_the_host(monkeypatch):
-    waits, to_host = [], torch.Tensor.cpu
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            if function.__name__.startswith(("_local_scalar_dense", "nonzero", "masked_select")):
-                waits.append(function.__name__)
-            return function(*args, **kwargs or {})
-
+def test_all_layers_and_the_proposals_are_matched_with_one_copy_to_the_host():
     outputs = random_outputs(2, 5, layers=6)._replace(proposals=random_outputs(2, 5, 1, 30))
     criterion, objects = criterion_of("deformable-detr-r50-two-stage"), random_objects([3, 4])[0]
-    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: waits.append("cpu") or to_host(tensor))
-    with Watch():
+    with host_waits() as waits:
         total(criterion(outputs, objects)).backward()
     assert waits == ["cpu"]

@@ -8,11 +8,10 @@ import pytest
 import torch
 from PIL import Image
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.detection.test_data import micro_batches
 from tests.detection.test_runs import TWO
-from tests.helpers import WandbLog, history_of, metrics_of, weights_of
+from tests.helpers import WandbLog, history_of, host_waits, metrics_of, weights_of
 from tests.segmentation.datasets import repaint, tiny_recipe
 from vitrail.plan import Plan
 from vitrail.recipes import load_recipe, recipe_names
@@ -87,32 +86,22 @@ def test_panoptic_detr_learns_boxes_and_then_only_masks(cli, blocks):
 
 
 @pytest.mark.parametrize("recipe", recipe_names("segmentation"))
-def test_every_trained_parameter_gets_a_finite_gradient_even_with_no_targets_and_the_host_waits_once(
-    blocks, recipe, monkeypatch
-):
+def test_every_trained_parameter_gets_a_finite_gradient_even_with_no_targets_and_the_host_waits_once(blocks, recipe):
     """DDP needs the first, and a GPU's speed the second."""
-    stage, waits, to_host = last_stage(blocks, recipe), [], torch.Tensor.cpu
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            if function.__name__.startswith(("_local_scalar_dense", "nonzero", "masked_select", "_unique")):
-                waits.append(function.__name__)
-            return function(*args, **kwargs or {})
-
+    stage = last_stage(blocks, recipe)
     batch = micro_batches(stage.data, 0)[0].finish(stage.data.facts)
     if by_pixel := isinstance(full := batch.targets, torch.Tensor):
         nothing = torch.full_like(full, IGNORED)
     else:
         nothing = full._replace(counts=(0, 0), thing_counts=(), masks=torch.zeros_like(full.masks))
-    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: waits.append("cpu") or to_host(tensor))
     for targets in (full, nothing):
         stage.task.zero_grad()
-        with Watch():
+        with host_waits() as waits:
             terms, _ = stage.task.loss_terms(batch._replace(targets=targets))
             sum(term.value for term in terms.values()).backward()
         trained = {name: each.grad for name, each in stage.task.named_parameters() if each.requires_grad}
         assert not [name for name, gradient in trained.items() if gradient is None or not gradient.isfinite().all()]
-    assert waits == ([] if by_pixel else ["cpu", "cpu"])
+        assert waits == ([] if by_pixel else ["cpu"])
 
 
 def test_two_processes_train_maskformer_as_one_does_even_on_crops_with_nothing_labelled(cli, blocks):
@@ -133,7 +122,6 @@ def test_two_processes_train_maskformer_as_one_does_even_on_crops_with_nothing_l
             ("--stages.boxes", "null"),
             "does not train class_head.weight, and there are no starting",
         ),
-        ("solq-r50", ("--compile",), "varying image sizes"),
         ("setr-pup", ("--data.as_segments", "true"), "set data.as_segments false"),
         ("setr-pup", ("--network.taps", "[9]"), "taps must be layers from 1 to the depth, 2"),
         ("knet-r50-ade20k", ("--data.micro_batch_size", 1), "need two images at a time"),
@@ -167,6 +155,6 @@ def test_the_tuned_path_trains_as_fp32_does(cli, blocks, recipe, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["setr-pup", "knet-r50-ade20k"])
+@pytest.mark.parametrize("recipe", ["setr-pup", "knet-r50-ade20k", "maskformer-r50-panoptic", "solq-r50"])
 def test_a_compiled_network_trains_alike(cli, blocks, recipe):
     test_the_tuned_path_trains_as_fp32_does(cli, blocks, recipe, ("--compile",))
