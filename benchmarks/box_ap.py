@@ -1,14 +1,18 @@
 """COCO AP against torchmetrics, from each image's tensors to the figures. Tuned, it uses faster-coco-eval."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torchmetrics.detection import MeanAveragePrecision
 
-from benchmarks.timing import Contest, Setting
+from benchmarks.contest import EAGER, Contest
+from benchmarks.setting import Setting
+from benchmarks.turns import Form, Turns
 from vitrail_core.coco.annotations import Annotations
 from vitrail_core.exchange import Detections
 from vitrail_core.metrics import BoxAP
@@ -17,7 +21,24 @@ IMAGES, BOXES, OBJECTS, CLASSES, SIDE = 5000, 100, 36_781, 80, 512  # val2017 ha
 
 
 def box_ap_contest(setting: Setting) -> Contest:
+    return Contest("torchmetrics", IMAGES, _contend, EAGER, tolerance=1e-5)
+
+
+def _contend(form: Form, turns: Turns) -> None:
     truth, detections = _generated()
+    score = partial(_ours, truth, detections) if form is Form.OURS else _theirs(truth, detections, form)
+    for _ in turns:
+        turns.answer = score()
+
+
+def _ours(truth: Annotations, detections: Detections) -> Tensor:
+    metric = BoxAP(truth, truth.category_ids)
+    for image in torch.arange(IMAGES).split(1):
+        metric.update(Detections(*(part[image] for part in detections)), image)
+    return metric.compute()["AP"]
+
+
+def _theirs(truth: Annotations, detections: Detections, form: Form) -> Callable[[], Tensor]:
     found = [
         {"boxes": boxes * SIDE, "scores": scores, "labels": labels}
         for boxes, scores, labels in zip(*detections, strict=True)
@@ -25,30 +46,19 @@ def box_ap_contest(setting: Setting) -> Contest:
     corners = torch.from_numpy(truth.boxes.reshape(-1, 2, 2).cumsum(1).reshape(-1, 4))
     owns = map(truth.objects_of, range(IMAGES))
     targets = [{"boxes": corners[own], "labels": torch.from_numpy(truth.categories[own])} for own in owns]
-    figures = []
     # torchmetrics makes these in fp32, which moves AP by about 1e-5 from COCO's own.
-    thresholds = {
+    options: dict[str, Any] = {
         "iou_thresholds": np.linspace(0.5, 0.95, 10).tolist(),
         "rec_thresholds": np.linspace(0, 1, 101).tolist(),
     }
 
-    def agree(figure: torch.Tensor) -> None:
-        figures.append(float(figure))
-        np.testing.assert_allclose(figures, figures[0], atol=1e-5)
-
-    def ours() -> None:
-        metric = BoxAP(truth, truth.category_ids)
-        for image in torch.arange(IMAGES).split(1):
-            metric.update(Detections(*(part[image] for part in detections)), image)
-        agree(metric.compute()["AP"])
-
-    def theirs(**options: Any) -> None:
-        metric = MeanAveragePrecision(**thresholds, **options)
+    def score() -> Tensor:
+        metric = MeanAveragePrecision(**options, backend="pycocotools" if form is Form.SHIPPED else "faster_coco_eval")
         for image in range(IMAGES):
             metric.update(found[image : image + 1], targets[image : image + 1])
-        agree(metric.compute()["map"])
+        return metric.compute()["map"]
 
-    return Contest("torchmetrics", IMAGES, ours, theirs, partial(theirs, backend="faster_coco_eval"))
+    return score
 
 
 def _generated() -> tuple[Annotations, Detections]:

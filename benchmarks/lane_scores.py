@@ -1,9 +1,14 @@
 """TuSimple's metric against the way of the official script: a scikit-learn fit for each lane, and a loop over pairs."""
 
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 from sklearn.linear_model import LinearRegression
 
-from benchmarks.timing import Contest, Setting
+from benchmarks.contest import Contest
+from benchmarks.setting import Setting
+from benchmarks.turns import Form, Turns
 from vitrail_core.lanes.labels import Columns, Frame, read_labels
 from vitrail_core.lanes.layout import find_labels
 from vitrail_core.lanes.scores import lane_figures
@@ -13,15 +18,18 @@ FRAMES = 2782  # of the test set
 
 def lane_score_contest(setting: Setting) -> Contest:
     """The labels are repeated to the size of the test set, and each frame is answered with the lanes of the next."""
-    labels = read_labels(find_labels(setting.tusimple, "val")[0])
+    return Contest("lane by lane", FRAMES, partial(_contend, setting.dataset("tusimple")), (Form.SHIPPED,))
+
+
+def _contend(root: Path, form: Form, turns: Turns) -> None:
+    labels = read_labels(find_labels(root, "val")[0])
     truth = [labels[place % len(labels)] for place in range(FRAMES)]
     found = [frame.lanes for frame in [*truth[1:], truth[0]]]
-
-    def theirs() -> np.ndarray:
-        return np.mean(list(map(score_lane_by_lane, truth, found)), axis=0)
-
-    np.testing.assert_allclose(list(lane_figures(truth, found).values()), theirs(), atol=1e-4)
-    return Contest("lane by lane", FRAMES, lambda: lane_figures(truth, found), theirs)
+    for _ in turns:
+        if form is Form.OURS:
+            turns.answer = list(lane_figures(truth, found).values())
+        else:
+            turns.answer = np.mean(list(map(score_lane_by_lane, truth, found)), axis=0)
 
 
 def score_lane_by_lane(frame: Frame, found: Columns) -> tuple[float, float, float]:

@@ -1,8 +1,8 @@
 """LSTR's training loader and its inference. No maintained package has either, so the baselines are stated here."""
 
-import copy
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -11,11 +11,12 @@ import cv2
 import numpy as np
 import torch
 
-from benchmarks.loader import BATCHES_A_ROUND, a_round_of, our_batches
+from benchmarks.contest import Contest
+from benchmarks.loader import BATCHES_A_ROUND, our_batches, take_batches
 from benchmarks.plain_lstr import PlainLstr
-from benchmarks.timing import Contest, Setting, Work, recipe_stage
+from benchmarks.setting import Setting, recipe_stage
+from benchmarks.turns import Form, Turns
 from datamodules import TuSimple
-from datamodules.demo.roads import write_roads
 from datamodules.transforms.colour_maps import LIGHTING
 from datamodules.tusimple.split import LaneSplit
 from vitrail.building import build
@@ -23,16 +24,19 @@ from vitrail_core.preprocessing import LSTR_STRETCHING
 from vitrail_core.weights import build_network
 from vitrail_core.weights.lstr import from_lstr_release
 
-FRAMES_A_ROUND = 64
+BATCH, FRAMES_A_ROUND = 16, 64
 
 
 def lane_loader_contest(finished: bool, setting: Setting) -> Contest:
     """On one core: a loader worker's share or, if `finished`, also the colour work that a GPU would take over."""
-    config = recipe_stage("lstr", setting.tusimple, {})["data"]
-    data = build("data", config, TuSimple, classes=("lane",))
-    data.train_split = data.eval_split
-    ours, theirs = our_batches(data, finished), _step_by_step_batches(data.train_split, data.batch_size)
-    return Contest("step by step", data.batch_size * BATCHES_A_ROUND, a_round_of(ours), a_round_of(theirs))
+    contender = partial(_load, finished, setting.dataset("tusimple"))
+    return Contest("step by step", BATCH * BATCHES_A_ROUND, contender, (Form.SHIPPED, Form.TUNED))
+
+
+def _load(finished: bool, root: Path, form: Form, turns: Turns) -> None:
+    data = build("data", recipe_stage("lstr", root, {})["data"] | {"batch_size": BATCH}, TuSimple, classes=("lane",))
+    data.train_split = split = data.eval_split
+    take_batches(our_batches(data, finished) if form is Form.OURS else _step_by_step_batches(split, BATCH), turns)
 
 
 def _step_by_step_batches(split: LaneSplit, size: int) -> Iterator[Any]:
@@ -68,31 +72,21 @@ def _step_by_step(rng: Random, path: Path) -> tuple[Any, Any]:
 
 
 def lstr_contest(batch: int, setting: Setting) -> Contest:
-    """From normalised frames on the device to curves. Tuned, the plain form is channels-last."""
-    plain = PlainLstr().eval().to(setting.device)
-    ours = build_network(from_lstr_release("random", plain.state_dict())).to(setting.device)
-    tuned = copy.deepcopy(plain).to(memory_format=torch.channels_last)
-    images = torch.randn(batch, 3, 360, 640, device=setting.device)
-    rgb, bgr = (each.contiguous(memory_format=torch.channels_last) for each in (images.flip(1), images))
+    """From normalised frames on the device to curves."""
+    contender, frames = partial(_predict, batch, setting), FRAMES_A_ROUND * setting.scale
+    return Contest("plain `torch.nn`", frames, contender, bf16=setting.predicts_in_bf16)
+
+
+def _predict(batch: int, setting: Setting, form: Form, turns: Turns) -> None:
+    network: Any = PlainLstr().eval()
+    images = torch.randn(batch, 3, 360, 640)
+    if form is Form.OURS:  # it takes RGB
+        network, images = build_network(from_lstr_release("random", network.state_dict())), images.flip(1)
     with torch.no_grad():
-        torch.testing.assert_close(ours(rgb).curves[0], plain(images)[1], atol=2e-3, rtol=0)  # a GPU's TF32 needs that
-
-    def work(network: Any, images: torch.Tensor) -> Work:
-        def run() -> None:
-            with torch.inference_mode(), setting.autocast():
-                for _ in range(FRAMES_A_ROUND // batch):
-                    network(images)
-
-        return run
-
-    return Contest("plain eager", FRAMES_A_ROUND, work(ours, rgb), work(plain, images), work(tuned, bgr))
-
-
-def write_generated_roads(root: Path) -> Path:
-    """With grain, which brings the files to about the 200 kB of real frames."""
-    write_roads(root, {"test_label.json": 48})
-    rng = np.random.default_rng(0)
-    for path in map(str, root.glob("clips/*/20.jpg")):
-        grainy = rng.normal(0, 4, (720, 1280, 1)) + np.asarray(cv2.imread(path))
-        cv2.imwrite(path, grainy.clip(0, 255).astype(np.uint8), (cv2.IMWRITE_JPEG_QUALITY, 92))
-    return root
+        turns.answer = network(images).curves[0] if form is Form.OURS else network(images)[1]
+    network = network.to(setting.device) if form is Form.OURS else setting.peer(network, form, training=False)
+    images = setting.placed(images, form)
+    for _ in turns:
+        with torch.no_grad(), setting.autocast(training=False):
+            for _ in range(FRAMES_A_ROUND * setting.scale // batch):
+                network(images)

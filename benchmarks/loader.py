@@ -2,18 +2,19 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cv2
-import numpy as np
 import torch
-from PIL import Image
 from timm.data import FastCollateMixup, ImageDataset, Mixup, create_loader
 from timm.data.distributed_sampler import RepeatAugSampler
 from torch.utils.data import DataLoader
 
-from benchmarks.timing import Contest, Setting, Work, recipe_stage
+from benchmarks.contest import EAGER, Contest
+from benchmarks.setting import Setting, recipe_stage
+from benchmarks.turns import Form, Turns
 from datamodules import ImageNet, Loading
 from vitrail.building import build
 
@@ -32,14 +33,20 @@ def loader_contest(finished: bool, setting: Setting) -> Contest:
     With it, also the batch-level work that a GPU would take over, here done on the same core.
     timm's default has its prefetcher and mixes in the worker. Its tuned form mixes on the device, as we do.
     """
-    config = recipe_stage("deit-ti", setting.data, {})["data"] | {"batch_size": BATCH}
-    data = build("data", config, ImageNet)
-    ours = our_batches(data, finished)
+    contender = partial(_contend, finished, setting.dataset("imagenet"))
+    return Contest("timm", BATCH * BATCHES_A_ROUND, contender, EAGER)
+
+
+def _contend(finished: bool, root: Path, form: Form, turns: Turns) -> None:
+    data = build("data", recipe_stage("deit-ti", root, {})["data"] | {"batch_size": BATCH}, ImageNet)
     mixing: dict[str, Any] = {"mixup_alpha": 0.8, "cutmix_alpha": 1.0, "num_classes": len(data.facts.classes)}
-    shipped = _timm_batches(setting.data, finished, FastCollateMixup(**mixing))
     mix = Mixup(**mixing)
-    tuned = (mix(*batch) if finished else batch for batch in _timm_batches(setting.data, finished, None))
-    return Contest("timm", BATCH * BATCHES_A_ROUND, *map(a_round_of, (ours, shipped, tuned)))
+    batches = {
+        Form.OURS: our_batches(data, finished),
+        Form.SHIPPED: _timm_batches(root, finished, FastCollateMixup(**mixing)),
+        Form.TUNED: (mix(*batch) if finished else batch for batch in _timm_batches(root, finished, None)),
+    }
+    take_batches(batches[form], turns)
 
 
 def our_batches(data: Loading, finished: bool) -> Iterator[Any]:
@@ -67,25 +74,9 @@ def _endless(loader: Iterable[Any]) -> Iterator[Any]:
     return itertools.chain.from_iterable(itertools.repeat(loader))
 
 
-def a_round_of(batches: Iterator[Any]) -> Work:
-    def work() -> None:
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        cv2.setNumThreads(0)
+def take_batches(batches: Iterator[Any], turns: Turns) -> None:
+    torch.set_num_threads(1)
+    cv2.setNumThreads(0)
+    for _ in turns:
         for _ in range(BATCHES_A_ROUND):
             next(batches)
-        torch.set_num_threads(threads)
-
-    return work
-
-
-def write_generated_images(root: Path) -> Path:
-    """JPEGs of ImageNet's usual 500×375 px and about its 110 kB: smooth colours with grain."""
-    rng = np.random.default_rng(0)
-    for index in range(768):
-        colours = cv2.resize(rng.uniform(0, 255, (12, 16, 3)), (500, 375), interpolation=cv2.INTER_CUBIC)
-        pixels = (colours + rng.normal(0, 12, (375, 500, 1))).clip(0, 255).astype(np.uint8)
-        folder = root / "train" / f"class{index % 10}"
-        folder.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(folder / f"{index}.jpg", quality=93)
-    return root

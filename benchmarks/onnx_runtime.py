@@ -5,12 +5,15 @@ import tempfile
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 import onnx_ir as ir
 import torch
 from torch import nn
 
-from benchmarks.timing import HEADER, Contest, run_contest
+from benchmarks.contest import Contest, hold
+from benchmarks.turns import Form, Turns
 from vitrail.building import build
 from vitrail.plan import Plan
 from vitrail.recipes import load_recipe
@@ -31,7 +34,7 @@ DEPTHS = {"vit-giant14": 4, "vit-gigantic14": 4}  # in place of 40 and 48
 SCENE, CLASSES, THINGS = (480, 640), 133, 80
 
 
-def onnx_row(recipe: str, file: Path, rounds: int) -> str:
+def _contend(recipe: str, file: Path, form: Form, turns: Turns) -> None:
     changes = {"data": {"root": "."}, "network": {"depth": DEPTHS[recipe]} if recipe in DEPTHS else {}}
     plan = complete_plan(Plan.of(load_recipe(recipe), changes))
     stage = plan.stages[plan.main]
@@ -41,12 +44,16 @@ def onnx_row(recipe: str, file: Path, rounds: int) -> str:
     things = tuple(column < THINGS for column in range(CLASSES))
     network = build("network", stage["network"], nn.Module, num_classes=CLASSES, image_size=side, things=things)
     portable, image = Portable(network, CLASSES), probe_images(1, size, torch.default_generator)
-    ir.save(trace(portable, size), file, external_data=f"{file.name}.data")
-    runtime = Runtime(file)
-    _, difference = largest_difference(runtime, portable, image)
-    depth = f", {DEPTHS[recipe]} layers" if recipe in DEPTHS else ""
-    contest = Contest("eager PyTorch", 1, partial(runtime, image), torch.inference_mode()(partial(portable, image)))
-    return run_contest(f"{recipe}{depth}, {size[0]}x{size[1]}, differs by {difference:.0e}", contest, rounds)
+    run: Any = portable
+    if form is Form.OURS:
+        ir.save(trace(portable, size), file, external_data=f"{file.name}.data")
+        run = Runtime(file)
+        print(
+            f"{recipe}, {size[0]}x{size[1]}: differs by {largest_difference(run, portable, image)[1]:.0e}", flush=True
+        )
+    with torch.inference_mode():
+        for _ in turns:
+            run(image)
 
 
 def main() -> None:
@@ -56,11 +63,11 @@ def main() -> None:
     arguments = parser.parse_args()
     versions = "; ".join(f"{name} {version(name)}" for name in ("torch", "onnxruntime"))
     print(f"CPU, {torch.get_num_threads()} threads; {versions}. A ratio above 1 means that ONNX is quicker.\n")
-    print(HEADER)
     for recipe in arguments.recipes:
-        torch.manual_seed(0)
         with tempfile.TemporaryDirectory() as scratch:
-            print(onnx_row(recipe, Path(scratch, "graph.onnx"), arguments.rounds), flush=True)
+            contest = Contest("eager PyTorch", 1, partial(_contend, recipe, Path(scratch, "graph.onnx")), (Form.TUNED,))
+            ours, eager = (median(each.seconds for each in own[1:]) for own in hold(contest, arguments.rounds).values())
+        print(f"{recipe}: {ours:.3f} s against {eager:.3f} s, a ratio of {eager / ours:.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,25 +8,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.apart import Apart
-from benchmarks.timing import Contest, Setting, Work
+from benchmarks.contest import EAGER, Contest
+from benchmarks.setting import Setting
+from benchmarks.turns import Form, Turns
 from vitrail_core.reid.reciprocal import Reranking
 
 QUERIES, GALLERY, WIDTH = 1678, 11_579, 768  # VeRi-776, with ViT-B's features
 
 
-def reranking_contest(setting: Setting, times: int = 1) -> Contest:
-    """With the gallery several `times` as large, the dense method would not fit in memory."""
-    few = generated_features(1500).double()
-    np.testing.assert_allclose(Reranking()(few, 200), dense_reranking(few, 200), atol=1e-5)
-    methods = (Reranking(), dense_reranking) if times == 1 else (Reranking(),)
-    contenders = [Apart(partial(_prepare, method, times, setting.device)) for method in methods]
-    return Contest("dense" if times == 1 else "", QUERIES + GALLERY * times, *contenders)
+def reranking_contest(setting: Setting) -> Contest:
+    return Contest("dense", QUERIES + GALLERY, partial(_contend, setting.device), EAGER, tolerance=1e-5)
 
 
-def _prepare(method: Any, times: int, device: torch.device) -> Work:
-    features = generated_features(QUERIES + GALLERY * times).to(device)
-    return lambda: method(features, QUERIES)
+def _contend(device: torch.device, form: Form, turns: Turns) -> None:
+    """The answer is on fewer features in fp64, where rounding cannot swap two neighbours."""
+    method: Any = Reranking() if form is Form.OURS else dense_reranking
+    turns.answer = np.asarray(method(generated_features(1500).double(), 200))
+    features = generated_features(QUERIES + GALLERY).to(device)
+    for _ in turns:
+        method(features, QUERIES)
 
 
 def generated_features(count: int) -> Tensor:

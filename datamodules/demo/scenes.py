@@ -28,10 +28,10 @@ class Scene(NamedTuple):
     segments: list[dict[str, Any]]
 
 
-def write_scenes(root: Path) -> None:
+def write_scenes(root: Path, counts: dict[str, int] = COUNTS) -> None:
     """With boxes and polygons."""
-    for split in COUNTS:
-        scenes = list(_scenes(root / f"{split}2017", split, stuff=False))
+    for split, count in counts.items():
+        scenes = list(_scenes(root / f"{split}2017", split, count, stuff=False))
         objects = [each | {"image_id": number} for number, scene in enumerate(scenes) for each in scene.segments]
         annotations = [each | {"id": number} for number, each in enumerate(objects, start=1)]
         _write_coco(root / "annotations" / f"instances_{split}2017.json", scenes, annotations, THINGS)
@@ -40,7 +40,7 @@ def write_scenes(root: Path) -> None:
 def write_panoptic_scenes(root: Path) -> None:
     for split in COUNTS:
         scenes, path = (
-            list(_scenes(root / f"{split}2017", split, stuff=True)),
+            list(_scenes(root / f"{split}2017", split, COUNTS[split], stuff=True)),
             root / f"annotations/panoptic_{split}2017",
         )
         write_files(path, {f"{scene.name}.png": encode_mask(scene.numbers, coloured=True) for scene in scenes})
@@ -54,7 +54,7 @@ def write_panoptic_scenes(root: Path) -> None:
 def write_semantic_scenes(root: Path) -> None:
     values = {category: value for value, category in enumerate(THINGS | STUFF, start=1)}
     for split, folder in (("train", "training"), ("val", "validation")):
-        for name, numbers, segments in _scenes(root / "images" / folder, split, stuff=True):
+        for name, numbers, segments in _scenes(root / "images" / folder, split, COUNTS[split], stuff=True):
             mask = np.array([0, *(values[each["category_id"]] for each in segments)])[numbers]
             write_files(root / "annotations" / folder, {f"{name}.png": encode_mask(mask, coloured=False)})
     rows = (f"{values[category]}\t0\t0\t0\t{name}\n" for category, name in (THINGS | STUFF).items())
@@ -70,11 +70,11 @@ def _write_coco(path: Path, scenes: list[Scene], annotations: list[dict[str, Any
     write_json(path, {"images": images, "annotations": annotations, "categories": categories})
 
 
-def _scenes(folder: Path, split: str, stuff: bool) -> Iterator[Scene]:
+def _scenes(folder: Path, split: str, count: int, stuff: bool) -> Iterator[Scene]:
     """Grey clouds, and shapes that do not touch. Each kind has its own range of hues. `stuff` adds a horizon."""
     rng = Random(split)
     folder.mkdir(parents=True, exist_ok=True)
-    for number in range(COUNTS[split]):
+    for number in range(count):
         clouds = Image.frombytes("L", (4, 4), bytes(rng.randint(40, 140) for _ in range(16)))
         pixels = np.array(clouds.resize((SIDE, SIDE), Image.Resampling.BICUBIC).convert("RGB"))
         numbers, outlines = np.zeros((SIDE, SIDE), np.uint8), [*(_horizon(rng) if stuff else ()), *_shapes(rng)]
