@@ -65,7 +65,13 @@ def classifier_contest(recipe: str, training: bool, setting: Setting, share: flo
     """A large model takes a `share` of the batch."""
     batch = max(round(share * setting.batch), 1)
     contender = partial(_contend, recipe, training, batch, setting)
-    return Contest(TWINS[recipe][0], batch * setting.scale, contender, bf16=setting.bf16(training))
+    return Contest(
+        TWINS[recipe][0],
+        batch * setting.scale,
+        contender,
+        bf16=setting.bf16(training),
+        tolerance=setting.tolerance(training),
+    )
 
 
 def _contend(recipe: str, training: bool, batch: int, setting: Setting, form: Form, turns: Turns) -> None:
@@ -82,7 +88,7 @@ def _contend(recipe: str, training: bool, batch: int, setting: Setting, form: Fo
     for _ in turns:
         with torch.no_grad(), setting.autocast(training):
             for _ in range(setting.scale):
-                model(images)
+                turns.answer = _logits(model(images))
 
 
 def model_of(recipe: str, training: bool, setting: Setting, form: Form, turns: Turns) -> Any:
@@ -103,6 +109,7 @@ def model_of(recipe: str, training: bool, setting: Setting, form: Form, turns: T
 
 
 def random_batch(size: int, setting: Setting, form: Form) -> tuple[Tensor, Tensor]:
+    torch.manual_seed(1)
     targets = F.one_hot(torch.randint(CLASSES, (size,)), CLASSES).float()
     return setting.placed(torch.randn(size, 3, SIDE, SIDE), form), targets.to(setting.device)
 

@@ -28,10 +28,13 @@ from datamodules.demo.scenes import write_scenes
 from vitrail import running
 from vitrail.commands import Job
 from vitrail.config import Config, layer
+from vitrail.plan import Plan
 from vitrail.process import tune_process
 from vitrail.recipes import load_recipe
 from vitrail.report.curves import save_figure
+from vitrail_core.digests import digest_of
 from vitrail_core.files import write_json
+from vitrail_core.precision import has_native_bf16
 
 SEEDS, HELD_OUT = (1, 2, 3), 0.2  # the rates are tried with seed 0
 Curve = list[tuple[float, float]]
@@ -42,6 +45,11 @@ class Side(NamedTuple):
     recipe: str
     length: Config
     rates: tuple[float, ...]
+    remark: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.recipe + self.remark
 
 
 @dataclass(frozen=True)
@@ -51,12 +59,13 @@ class Study:
     metric: str
     paper: Side
     fast: Side
+    short: Config  # the fast side's length, for the paper's recipe: a control
     changes: Config
     write: Callable[[Path, bool], None]  # the dataset, with its test split or without
 
     @property
-    def sides(self) -> tuple[Side, Side]:
-        return self.paper, self.fast
+    def sides(self) -> tuple[Side, ...]:
+        return self.paper, self.fast, self.paper._replace(length=self.short, remark=", cut short")
 
 
 def _around(rate: float) -> tuple[float, ...]:
@@ -91,6 +100,7 @@ def studies(cifar: Path) -> dict[str, Study]:
             Side(
                 "deit-s-fast", {"stages": {"coarse": coarse, "fine": {"trainer": {"max_epochs": 2}}}}, _around(1.6e-2)
             ),
+            {"trainer": {"max_epochs": 6}},
             layer(small_vit, {"data": {"preprocessing": {"size": 32}}}),
             partial(_link_cifar, cifar),
         ),
@@ -98,13 +108,15 @@ def studies(cifar: Path) -> dict[str, Study]:
             "AP",
             Side("detr-r50", {"trainer": {"max_epochs": 20}}, _around(1e-3)),
             Side("detr-r50-fast", {"trainer": {"max_epochs": 6}}, _around(1e-2)),
+            {"trainer": {"max_epochs": 6}},
             {},
             _write_scenes,
         ),
         "lstr": Study(
             "accuracy",
-            Side("lstr", {"trainer": {"max_steps": 2000}}, _around(2e-3)),
-            Side("lstr-fast", {"trainer": {"max_steps": 700}}, _around(3e-3)),
+            Side("lstr", {"trainer": {"max_steps": 2000}}, _around(1e-3)),
+            Side("lstr-fast", {"trainer": {"max_steps": 700}}, _around(6e-3)),
+            {"trainer": {"max_steps": 700}},
             {"trainer": {"check_val_every_n_epoch": 7}},
             _write_roads,
         ),
@@ -120,24 +132,27 @@ class Clock(Callback):
 
 def train(study: Study, root: Path, side: Side, rate: float, seed: int) -> Curve:
     """A finished run's curve is kept, so that a study can go on after a break."""
-    kept = root.with_name(f"{side.recipe}-{rate:g}-{seed}.json")
+    recipe = load_recipe(side.recipe)
+    recipe = layer(recipe, recipe["demo"]["changes"], study.changes, side.length)
+    options = {
+        "seed": seed,
+        "optimizer": {"lr": rate},
+        "data": {"root": str(root), "num_workers": 0, "hold_out": {"share": 0 if seed in SEEDS else HELD_OUT}},
+        "trainer": {"precision": "auto", "accelerator": "cpu", "devices": 1},
+        "callbacks": {"pictures": None, "clock": {"class_path": f"{__name__}.Clock"}},
+    }
+    kept = root.with_name(f"{side.recipe}-{digest_of(Plan.of(recipe, options).essentials())}.json")
     if not kept.exists():
-        recipe = load_recipe(side.recipe)
-        recipe = layer(recipe, recipe["demo"]["changes"], study.changes, side.length)
-        options = {
-            "seed": seed,
-            "optimizer": {"lr": rate},
-            "data": {"root": str(root), "hold_out": {"share": 0 if seed in SEEDS else HELD_OUT}},
-            "trainer": {"precision": "auto"},
-            "callbacks": {"pictures": None, "clock": {"class_path": f"{__name__}.Clock"}},
-        }
         Clock.marks.clear()
         with TemporaryDirectory() as folder, Path(folder, "log").open("w") as log, redirect_stdout(log):
             started = time.perf_counter()
             running.reproduce(Job("reproduce", recipe, options, Path(folder, "run"), ""))
         write_json(kept, [(at - started, scores[study.metric]) for at, scores in Clock.marks])
     curve = [(seconds, score) for seconds, score in json.loads(kept.read_text())]
-    print(f"{kept.stem}: {study.metric} {curve[-1][1]:.4f} in {curve[-1][0]:.0f} s", flush=True)
+    print(
+        f"{side.name}, rate {rate:g}, seed {seed}: {study.metric} {curve[-1][1]:.4f} in {curve[-1][0]:.0f} s",
+        flush=True,
+    )
     return curve
 
 
@@ -157,42 +172,44 @@ def _on_all_cores(study: Study, root: Path, runs: list[tuple[Side, float, int]])
         trained = pool.starmap(partial(train, study, root), runs, chunksize=1)
     curves: dict[str, list[Curve]] = {}
     for (side, *_), curve in zip(runs, trained, strict=True):
-        curves.setdefault(side.recipe, []).append(curve)
+        curves.setdefault(side.name, []).append(curve)
     return curves
 
 
 def tune(study: Study, root: Path) -> dict[str, dict[float, float]]:
-    """Each recipe's score at each rate."""
+    """Each side's score at each rate."""
     curves = _on_all_cores(study, root, [(side, rate, 0) for side in study.sides for rate in side.rates])
     return {
-        recipe: {rate: curve[-1][1] for rate, curve in zip(rates, curves[recipe], strict=True)}
-        for recipe, _, rates in study.sides
+        side.name: {rate: curve[-1][1] for rate, curve in zip(side.rates, curves[side.name], strict=True)}
+        for side in study.sides
     }
 
 
 def race(study: Study, root: Path, scores: dict[str, dict[float, float]]) -> dict[str, list[Curve]]:
-    best = {recipe: max(own, key=own.__getitem__) for recipe, own in scores.items()}
-    return _on_all_cores(study, root, [(side, best[side.recipe], seed) for side in study.sides for seed in SEEDS])
+    best = {name: max(own, key=own.__getitem__) for name, own in scores.items()}
+    return _on_all_cores(study, root, [(side, best[side.name], seed) for side in study.sides for seed in SEEDS])
 
 
 def _rows(study: Study, scores: dict[str, dict[float, float]], curves: dict[str, list[Curve]]) -> list[list[str]]:
     rows, whole = [], mean(curve[-1][0] for curve in curves[study.paper.recipe])
-    for recipe, own in curves.items():
+    for side in study.sides:
+        own = curves[side.name]
         seconds, finals = zip(*(curve[-1] for curve in own), strict=True)
-        tried, best = scores[recipe], max(scores[recipe].values())
+        tried, best = scores[side.name], max(scores[side.name].values())
         rates = [f"{rate:g}: {100 * score:.1f}" for rate, score in tried.items()]
         rates = [f"**{text}**" if score == best else text for text, score in zip(rates, tried.values(), strict=True)]
         figure = f"{study.metric} **{100 * mean(finals):.1f}** ({', '.join(f'{100 * each:.1f}' for each in finals)})"
-        rows.append([f"`{recipe}`", ", ".join(rates), figure, f"{mean(seconds):.0f}", f"{mean(seconds) / whole:.2f}"])
+        time_taken = f"{mean(seconds):.0f}", f"{mean(seconds) / whole:.2f}"
+        rows.append([f"`{side.recipe}`{side.remark}", ", ".join(rates), figure, *time_taken])
     return rows
 
 
 def _draw(raced: list[tuple[Study, dict[str, list[Curve]]]], path: Path) -> None:
     figure = Figure(figsize=(4 * len(raced), 3), layout="constrained")
     for axes, (study, curves) in zip(figure.subplots(1, len(raced), squeeze=False)[0], raced, strict=True):
-        for colour, (recipe, own) in enumerate(curves.items()):
+        for colour, (name, own) in enumerate(curves.items()):
             for seed, curve in enumerate(own):
-                axes.plot(*zip(*curve, strict=True), ".-", color=f"C{colour}", lw=1, label=None if seed else recipe)
+                axes.plot(*zip(*curve, strict=True), ".-", color=f"C{colour}", lw=1, label=None if seed else name)
         axes.set(xlabel="seconds", ylabel=f"{study.metric} on the test images", xlim=0)
         axes.grid(alpha=0.3)
         axes.legend(loc="lower right")
@@ -218,7 +235,9 @@ def main() -> None:
             raced.append((study, race(study, _dataset(study, arguments.out / name, whole=True), scores)))
             rows += _rows(study, scores, raced[-1][1])
     columns = ("Recipe", "Score by rate, on the tuning split", "Test score (seeds)", "Seconds", "Share of the time")
-    print(text := f"{hardware()}.\n\n{table(columns, rows)}")
+    torch.set_num_threads(1)
+    precision = "bf16" if has_native_bf16("cpu") else "fp32"
+    print(text := f"{hardware(gpu=False)}, training in {precision}.\n\n{table(columns, rows)}")
     if len(raced) == len(known):
         write_between_marks(DOCS / "fast-recipes.md", "convergence", text)
         _draw(raced, DOCS / "pictures" / "fast-recipes.png")

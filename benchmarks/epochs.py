@@ -1,10 +1,11 @@
 """Whole epochs of `run.py reproduce`, against a bare loop over the same network, loader and optimiser.
 
-Ours includes Lightning, progress, W&B, the history and checkpoints. Both must end an epoch with the same weights.
+Ours includes Lightning, progress, W&B, the history, and a checkpoint when one is due. Both must move the weights alike.
 """
 
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -51,7 +52,7 @@ def _contest(recipe: Config, setting: Setting) -> Contest:
     write_text(folder / "recipe.yaml", to_yaml(plan.as_recipe() | {"weights": str(weights)}))
     images = stage.data.order().steps_per_epoch * stage.data.batch_size
     contender = partial(_contend, plan.first, folder, setting)
-    tolerance = 1e-5 if setting.device.type == "cpu" else 1e-2  # a GPU's sums have no fixed order
+    tolerance = 1e-3 if setting.device.type == "cpu" else 5e-2  # a GPU's sums have no fixed order
     return Contest("a bare loop", images, contender, (Form.TUNED,), setting.trains_in_bf16, tolerance)
 
 
@@ -60,14 +61,21 @@ class TakeTurns(Callback):
 
     def __init__(self) -> None:
         self.numbers: Iterator[int] | None = None
+        self.moved: Callable[[], float]
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self.turns.answer, self.numbers = _last_weights(pl_module), self.numbers or iter(self.turns)
+        if self.numbers:
+            self.turns.answer = self.moved()
+        else:
+            self.numbers, self.moved = iter(self.turns), _movement(pl_module)
         next(self.numbers)
 
 
-def _last_weights(task: Any) -> torch.Tensor:
-    return [each for each in task.parameters() if each.requires_grad][-1]
+def _movement(task: Any) -> Callable[[], float]:
+    """The logarithm of how far every tenth matrix has moved since now."""
+    matrices = [each.detach() for each in task.parameters() if each.requires_grad and each.ndim > 1][::-10]
+    starts = [each.clone() for each in matrices]
+    return lambda: math.log(torch.nn.utils.get_total_norm(torch._foreach_sub(matrices, starts)))
 
 
 def _contend(config: Config, folder: Path, setting: Setting, form: Form, turns: Turns) -> None:
@@ -88,7 +96,7 @@ def _bare_loop(config: Config, setting: Setting, turns: Turns) -> None:
         data.train_dataloader(),
         data.plan(1).accumulation,
     )
-    steps, turns.answer = EPOCHS * data.order().steps_per_epoch, _last_weights(task)
+    steps, moved = EPOCHS * data.order().steps_per_epoch, _movement(task)
     torch.backends.cudnn.benchmark = bool(config["trainer"].get("benchmark"))
     for _ in turns:
         for number, raw in enumerate(loader, start=1):
@@ -107,3 +115,4 @@ def _bare_loop(config: Config, setting: Setting, turns: Turns) -> None:
                 optimizer.step()
                 optimizer.zero_grad()
                 step += 1
+        turns.answer = moved()

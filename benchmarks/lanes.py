@@ -74,7 +74,9 @@ def _step_by_step(rng: Random, path: Path) -> tuple[Any, Any]:
 def lstr_contest(batch: int, setting: Setting) -> Contest:
     """From normalised frames on the device to curves."""
     contender, frames = partial(_predict, batch, setting), FRAMES_A_ROUND * setting.scale
-    return Contest("plain `torch.nn`", frames, contender, bf16=setting.predicts_in_bf16)
+    return Contest(
+        "plain `torch.nn`", frames, contender, bf16=setting.predicts_in_bf16, tolerance=setting.tolerance(False)
+    )
 
 
 def _predict(batch: int, setting: Setting, form: Form, turns: Turns) -> None:
@@ -82,11 +84,9 @@ def _predict(batch: int, setting: Setting, form: Form, turns: Turns) -> None:
     images = torch.randn(batch, 3, 360, 640)
     if form is Form.OURS:  # it takes RGB
         network, images = build_network(from_lstr_release("random", network.state_dict())), images.flip(1)
-    with torch.no_grad():
-        turns.answer = network(images).curves[0] if form is Form.OURS else network(images)[1]
     network = network.to(setting.device) if form is Form.OURS else setting.peer(network, form, training=False)
     images = setting.placed(images, form)
     for _ in turns:
         with torch.no_grad(), setting.autocast(training=False):
             for _ in range(FRAMES_A_ROUND * setting.scale // batch):
-                network(images)
+                turns.answer = network(images).curves[0] if form is Form.OURS else network(images)[1]

@@ -12,9 +12,10 @@ from vitrail_core.files import read_text, write_text
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def hardware(*packages: str) -> str:
-    processor = f"{torch.get_num_threads()} threads of an {torch.cpu.get_capabilities()['cpu_name']}"
-    if torch.cuda.is_available():
+def hardware(*packages: str, gpu: bool = True) -> str:
+    threads, name = torch.get_num_threads(), torch.cpu.get_capabilities()["cpu_name"]
+    processor = f"{threads} thread{'s' * (threads > 1)} of an {name} ({torch.backends.cpu.get_cpu_capability()})"
+    if gpu and torch.cuda.is_available():
         processor = f"one {torch.cuda.get_device_name()}, beside {processor}"
     return f"Measured on {processor}, with " + ", ".join(f"{name} {version(name)}" for name in ("torch", *packages))
 

@@ -46,6 +46,10 @@ class Setting:
     def bf16(self, training: bool) -> bool:
         return self.trains_in_bf16 if training else self.predicts_in_bf16
 
+    def tolerance(self, training: bool) -> float:
+        """Training rows answer for a probe in fp32 on the CPU. Others may answer from what is timed."""
+        return 1e-4 if training or (self.device.type == "cpu" and not self.predicts_in_bf16) else 5e-2
+
     def autocast(self, training: bool) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16(training))
 

@@ -1,7 +1,7 @@
 """DeiT's distillation."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vitrail_core.answer_store import AnswerStore
 from vitrail_core.digests import digest_of
-from vitrail_core.errors import InputError, require
+from vitrail_core.errors import InputError, Preempted, require
 from vitrail_core.exchange import ClassLogits, ClassTrainBatch, DatasetFacts, Term
 from vitrail_core.logs import log_values
 from vitrail_core.losses import hard_distillation, soft_distillation
@@ -38,7 +38,7 @@ class Distillation(Callback):
     ) -> None:
         require(0 <= alpha <= 1, "alpha must be from 0 to 1")
         require(temperature > 0, "temperature must be positive")
-        self.kind, self.alpha, self.temperature = kind, alpha, temperature
+        self.kind, self.alpha, self.temperature, self.compile = kind, alpha, temperature, compile
         self.store_folder = _usable_folder(store) if store else None
         self.store: AnswerStore | None = None
         self.teacher = Teacher(read_weights(teacher), facts)
@@ -50,7 +50,8 @@ class Distillation(Callback):
         self.teacher.prepare(pl_module.device, dtype)
         self.trainer = trainer
         if self.store_folder:
-            self.store = AnswerStore(self.store_folder / f"{self.kind}-{digest_of(self.teacher.digest, dtype)}")
+            digest = digest_of(self.teacher.digest, trainer.precision, pl_module.device.type, self.compile)
+            self.store = AnswerStore(self.store_folder / f"{self.kind}-{digest}")
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.store:
@@ -59,8 +60,8 @@ class Distillation(Callback):
                 trainer, {"speed/stored_answers": self.store.reused / max(self.store.reused + self.store.made, 1)}
             )
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if self.store:  # a resumed run does not come back to these steps
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self.store and isinstance(exception, Preempted):  # the resumed run does not come back to these steps
             self.store.save()
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -3,7 +3,7 @@
 import atexit
 import ctypes
 import gc
-import sys
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,7 +18,7 @@ def tune_process() -> None:
 
 def keep_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, and faulting the next one in takes a quarter of a CPU step."""
-    if sys.platform == "linux":
+    if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, MOST_KEPT_BYTES)

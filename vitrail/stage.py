@@ -21,8 +21,8 @@ from vitrail_core.backbones import VisionTransformer
 from vitrail_core.classes import Classes
 from vitrail_core.compiling import compile_network
 from vitrail_core.errors import InputError
+from vitrail_core.exchange import BoxFacts
 from vitrail_core.optim import Optimizer, Schedule
-from vitrail_core.preprocessing import Rescaling
 from vitrail_core.weights import Weights
 
 # Each section's base class, and the arguments that come from elsewhere so that nothing is typed twice.
@@ -91,7 +91,7 @@ class Stage:
         torch.manual_seed(seed)
         network = build("network", config["network"], nn.Module, **from_data)
         if config["compile"]:
-            compile_network(network, sizes_vary=isinstance(facts.preprocessing, Rescaling))
+            compile_network(network, sizes_vary=isinstance(facts, BoxFacts))
         task = part(
             "model", network=network, facts=facts, **{each: part(each) for each in ("loss", "optimizer", "schedule")}
         )

@@ -94,12 +94,13 @@ class Decoder(nn.Module):
         return self.norm(torch.stack(states if self.training else states[-1:]))
 
     def adapt(self, tensors: dict[str, Tensor], prefix: str) -> str | None:
-        """Weights serve any number of groups. New ones start as copies of the first, and dropout parts them."""
+        """Weights serve any number of groups. New ones start as copies of the first, a little apart."""
         stored, own = tensors.pop(name := prefix + "extra_queries", None), self.extra_queries
         if own is None or (first := tensors.get(prefix + "queries")) is None or first.shape != self.queries.shape:
             return None
         fits = stored is not None and stored.shape == own.shape
-        tensors[name] = stored if stored is not None and fits else first.repeat(len(own) // len(first), 1)
+        copies = first.repeat(len(own) // len(first), 1) + 0.1 * own.detach().to(first)
+        tensors[name] = stored if stored is not None and fits else copies
         return None if fits else "extra groups of queries copied from the first"
 
 

@@ -6,7 +6,7 @@ about:
   notes: null
 optimizer:
   class_path: vitrail_core.optim.Muon
-  lr: 1e-3
+  lr: 4e-3
   weight_decay: 0.05
   no_decay: ["*.class.content", "*.position", "*.positions.grid"]
 data:

@@ -8,8 +8,8 @@ about:
 network: {query_groups: 4}
 optimizer:
   class_path: vitrail_core.optim.Muon
-  lr: 1e-4
-  lr_scale: [["backbone.*", 0.1]]
+  lr: 4e-4
+  lr_scale: [["backbone.*", 0.025]] # the paper's rate, for weights that are already trained
   weight_decay: 1e-4
   no_decay_vectors: []
 schedule: {class_path: vitrail_core.optim.Trapezoid}

@@ -6,7 +6,7 @@ about:
   notes: null
 optimizer:
   class_path: vitrail_core.optim.Muon
-  lr: 1e-4
+  lr: 4e-4
 schedule: {class_path: vitrail_core.optim.Trapezoid}
 trainer: {max_steps: 175000}
 
