@@ -51,7 +51,7 @@ def main() -> None:
     )
     print(f"{caption} Matrix products run at {rate(bf16[0]) / 1e9:,.0f} GFLOPS.\n\n{table(contest.COLUMNS, [])}")
     with tempfile.TemporaryDirectory() as scratch:
-        setting = Setting(device, *bf16, arguments.batch, arguments.scene_batch, given, Path(scratch))
+        setting = Setting(device, bf16[0], bf16[1], arguments.batch, arguments.scene_batch, given, Path(scratch))
         for row in arguments.rows:
             if row in ROWS:
                 held = ROWS[row](setting)

@@ -8,7 +8,15 @@ import numpy as np
 
 from benchmarks.turns import Apart, Contender, Form, Report
 
-COLUMNS = ("Row", "Images/s", "Of the product rate", "Peer", "Against it as shipped", "At its best", "Peak GB")
+COLUMNS: tuple[str, ...] = (
+    "Row",
+    "Images/s",
+    "Of the product rate",
+    "Peer",
+    "Against it as shipped",
+    "At its best",
+    "Peak GB",
+)
 EAGER = (Form.SHIPPED, Form.TUNED)
 
 
@@ -23,13 +31,13 @@ class Contest:
 
 
 def hold(contest: Contest, rounds: int) -> dict[Form, list[Report]]:
-    """Each form's warm-up, and then its rounds. The first round repeats the warm-up's inputs; the rest are new."""
+    """Each form's warm-up, and then its rounds. The last round repeats the warm-up's inputs; the rest are new."""
     with ExitStack() as stack:
         sides = {form: Apart(contest.contender, form) for form in (Form.OURS, *contest.forms)}
         for side in sides.values():
             stack.callback(side.end)
         reports: dict[Form, list[Report]] = {form: [] for form in sides}
-        for turn, number in enumerate([0, *range(rounds)]):
+        for turn, number in enumerate([*range(rounds), 0]):
             for form in np.roll(np.array(list(sides)), -turn):
                 reports[form].append(sides[form].take_turn(number))
             _require_agreement({form: own[-1].answer for form, own in reports.items()}, contest.tolerance)
@@ -56,11 +64,11 @@ def cells(name: str, contest: Contest, reports: dict[Form, list[Report]], produc
         own = form and ratios.get(form)
         return f"**{_rounded(median(own))}** ({_rounded(min(own))}–{_rounded(max(own))})" if own else "–"
 
-    share = warm_up.operations / ours[0].seconds / product_rate
+    share = warm_up.operations / ours[-1].seconds / product_rate
     shown = dict.fromkeys(form for form in (Form.OURS, Form.SHIPPED, best) if form in reports)
     return [
         f"`{name}`",
-        _rounded(contest.images * len(ours) / sum(each.seconds for each in ours)),
+        _rounded(contest.images / median(each.seconds for each in ours)),
         f"{share:.0%}" if share >= 0.02 else "–",
         contest.peer or "–",
         ratio(Form.SHIPPED),

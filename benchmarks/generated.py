@@ -47,7 +47,7 @@ def _imagenet(root: Path, count: int) -> None:
 
 def _coco(root: Path, count: int) -> None:
     """With COCO's mean of 7 objects an image, as boxes, as polygons and as panoptic segments."""
-    images, objects, segmented, maps = [], [], [], {}
+    images, objects, segmented, maps = [], list[Any](), [], {}
     for rng, number, height, width in _photographs(root / "train2017", count, COCO_SHAPES):
         images.append({"id": number, "file_name": f"{number}.jpg", "height": height, "width": width})
         numbers = np.zeros((height, width), np.uint8)

@@ -20,6 +20,7 @@ from benchmarks.turns import Form, Turns
 from datamodules.samplers import TrainOrder
 from datamodules.scenes import stacked
 from datamodules.transforms.colours import distort_colours
+from vitrail_core.exchange import MaskOutputs
 
 SIDE = 512
 
@@ -47,7 +48,7 @@ def _processor() -> Any:
 
 
 def _masks(outputs: Any) -> Tensor:
-    return outputs.masks.every[-1] if isinstance(outputs, tuple) else outputs.masks_queries_logits
+    return outputs.masks.every[-1] if isinstance(outputs, MaskOutputs) else outputs.masks_queries_logits
 
 
 def _without_the_first_state(model: nn.Module, inputs: Any, outputs: Any) -> None:

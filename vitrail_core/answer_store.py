@@ -46,7 +46,7 @@ class AnswerStore:
 
 
 def _read(stretch: Path) -> dict[str, Tensor]:
-    answers = {}
+    answers: dict[str, Tensor] = {}
     for path in sorted(stretch.glob("[!.]*.safetensors")):
         try:
             answers |= load(read_bytes(path))

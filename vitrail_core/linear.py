@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 
 from vitrail_core.packing import can_pack
 
@@ -24,7 +25,7 @@ SMALLEST_PRODUCT = 2**22  # multiplications; below that, oneDNN's set-up costs m
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     in_fp32 = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if MKL_IS_SLOW and in_fp32 and can_pack(x) and x.numel() * len(weight) >= SMALLEST_PRODUCT:
-        return _OneDnnLinear.apply(x, weight, bias)
+        return _OneDnnLinear.apply(x, weight.contiguous(), bias)  # on a slice, oneDNN is a thousand times slower
     return F.linear(x, weight, bias)
 
 
@@ -57,4 +58,4 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     """As that of a 1×1 convolution, which needs no transposed copies."""
     x, gradient = (each.contiguous()[None, None].permute(0, 3, 1, 2) for each in (x, gradient))  # [1, C, 1, N]
-    return torch.nn.grad.conv2d_weight(x, (gradient.shape[1], x.shape[1], 1, 1), gradient)[..., 0, 0]
+    return conv2d_weight(x, (gradient.shape[1], x.shape[1], 1, 1), gradient)[..., 0, 0]

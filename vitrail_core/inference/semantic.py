@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vitrail_core.exchange import EvalPass, MaskOutputs, PixelLogits
 from vitrail_core.inference.field import Field
+from vitrail_core.linear import linear
 from vitrail_core.resizing import Shape, padded_to
 
 Network = Callable[[Tensor], Any]
@@ -76,4 +77,4 @@ def _marginalised(outputs: MaskOutputs, image: int, shape: Shape, final: Shape) 
     classes = outputs.logits[-1, image].float().softmax(-1)[:, :-1]
     logits = Field.of(outputs.masks.of_image(image, torch.arange(len(classes), device=classes.device)))
     masks = logits.resized(outputs.masks.frame).then(torch.sigmoid).cropped(shape).resized(final)
-    return masks.then(lambda band: band @ classes, classes.shape[1])
+    return masks.then(lambda band: linear(band, classes.T), classes.shape[1])
