@@ -3,7 +3,6 @@
 import argparse
 import os
 import tempfile
-from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -40,7 +39,7 @@ def _arguments(on_gpu: bool) -> argparse.Namespace:
 def main() -> None:
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_DISABLE_PROGRESS_BARS="1")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    arguments, rate = _arguments(device.type == "cuda"), cache(partial(product_rate, device))
+    arguments = _arguments(device.type == "cuda")
     bf16 = (has_native_bf16(device.type), False) if arguments.bf16 is None else (arguments.bf16,) * 2
     given = {name: root.resolve() for name in USUAL_COUNTS if (root := getattr(arguments, name))}
     training, predicting = ("bf16" if each else "fp32" for each in bf16)
@@ -49,13 +48,13 @@ def main() -> None:
         f"{arguments.batch} and {arguments.scene_batch}, over {arguments.rounds} rounds. Images are generated"
         + (f", but for samples of the real sets ({', '.join(f'`--{name}`' for name in given)})." if given else ".")
     )
-    print(f"{caption} Matrix products run at {rate(bf16[0]) / 1e9:,.0f} GFLOPS.\n\n{table(contest.COLUMNS, [])}")
+    print(f"{caption}\n\n{table(contest.COLUMNS, [])}")
     with tempfile.TemporaryDirectory() as scratch:
         setting = Setting(device, bf16[0], bf16[1], arguments.batch, arguments.scene_batch, given, Path(scratch))
         for row in arguments.rows:
             if row in ROWS:
                 held = ROWS[row](setting)
-                cells = contest.cells(row, held, contest.hold(held, arguments.rounds), rate(held.bf16))
+                cells = contest.cells(row, held, contest.hold(held, arguments.rounds), product_rate(device, held.bf16))
                 place = "peers", contest.COLUMNS, list(ROWS)
             else:
                 cells = commands.command_cells(COMMAND_ROWS[row], setting)

@@ -11,7 +11,7 @@ from benchmarks.turns import Apart, Contender, Form, Report
 COLUMNS: tuple[str, ...] = (
     "Row",
     "Images/s",
-    "Of the product rate",
+    "Of the peak GFLOPS",
     "Peer",
     "Against it as shipped",
     "At its best",
@@ -69,7 +69,7 @@ def cells(name: str, contest: Contest, reports: dict[Form, list[Report]], produc
     return [
         f"`{name}`",
         _rounded(contest.images / median(each.seconds for each in ours)),
-        f"{share:.0%}" if share >= 0.02 else "–",
+        f"{share:.0%} of {product_rate / 1e9:,.0f}" if share >= 0.02 else "–",
         contest.peer or "–",
         ratio(Form.SHIPPED),
         ratio(best) + (", compiled" if best is Form.COMPILED else ""),

@@ -28,9 +28,9 @@ class Scene(NamedTuple):
     segments: list[dict[str, Any]]
 
 
-def write_scenes(root: Path, counts: dict[str, int] = COUNTS) -> None:
+def write_scenes(root: Path, counts: dict[str, int] | None = None) -> None:
     """With boxes and polygons."""
-    for split, count in counts.items():
+    for split, count in (counts or COUNTS).items():
         scenes = list(_scenes(root / f"{split}2017", split, count, stuff=False))
         objects = [each | {"image_id": number} for number, scene in enumerate(scenes) for each in scene.segments]
         annotations = [each | {"id": number} for number, each in enumerate(objects, start=1)]

@@ -66,7 +66,7 @@ def test_parameter_counts(recipe, size):
 
 def test_recipes_state_their_counts():
     stated = {name: load_recipe(name)["about"]["parameters"] for name in recipe_names("classification")}
-    assert stated == {name: PARAMETERS[name, 224] for name in stated}
+    assert stated == {name: PARAMETERS[name.removesuffix("-fast"), 224] for name in stated}
 
 
 @pytest.mark.parametrize(

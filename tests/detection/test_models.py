@@ -21,6 +21,7 @@ from vitrail_core.weights import build_network, load_exactly, read_weights, star
 # All parameters, and those that train.
 PARAMETERS = {
     "detr-r50": (41_524_768, 41_302_368),
+    "detr-r50-fast": (41_524_768 + 300 * 256, 41_302_368 + 300 * 256),
     "detr-r50-dc5": (41_524_768, 41_302_368),
     "detr-r101": (60_464_672, 60_242_272),
     "conditional-detr-r50": (43_418_401, 43_196_001),
