@@ -28,6 +28,7 @@ class Contest:
     forms: tuple[Form, ...] = (*EAGER, Form.COMPILED)  # of the peer
     bf16: bool = False
     tolerance: float = 1e-4  # between answers
+    more_rounds: int = 1  # times as many, where a small difference must show
 
 
 def hold(contest: Contest, rounds: int) -> dict[Form, list[Report]]:
@@ -37,9 +38,11 @@ def hold(contest: Contest, rounds: int) -> dict[Form, list[Report]]:
         for side in sides.values():
             stack.callback(side.end)
         reports: dict[Form, list[Report]] = {form: [] for form in sides}
-        for turn, number in enumerate([*range(rounds), 0]):
+        for turn, number in enumerate([*range(rounds * contest.more_rounds), 0]):
             for form in np.roll(np.array(list(sides)), -turn):
-                reports[form].append(sides[form].take_turn(number))
+                report = sides[form].take_turn(number)
+                # A new shape may make a peer compile again, which a long run would hardly feel.
+                reports[form].append(sides[form].take_turn(number) if turn and report.compiled else report)
             _require_agreement({form: own[-1].answer for form, own in reports.items()}, contest.tolerance)
     return reports
 

@@ -52,8 +52,9 @@ def _contest(recipe: Config, setting: Setting) -> Contest:
     write_text(folder / "recipe.yaml", to_yaml(plan.as_recipe() | {"weights": str(weights)}))
     images = stage.data.order().steps_per_epoch * stage.data.batch_size
     contender = partial(_contend, plan.first, folder, setting)
-    tolerance = 1e-3 if setting.device.type == "cpu" else 5e-2  # a GPU's sums have no fixed order
-    return Contest("a bare loop", images, contender, (Form.TUNED,), setting.trains_in_bf16, tolerance)
+    exact = setting.device.type == "cpu" and not setting.trains_in_bf16  # or else rounding soon changes a match
+    tolerance = 1e-3 if exact else 5e-2
+    return Contest("a bare loop", images, contender, (Form.TUNED,), setting.trains_in_bf16, tolerance, more_rounds=3)
 
 
 class TakeTurns(Callback):

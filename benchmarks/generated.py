@@ -1,6 +1,5 @@
-"""Datasets in the real formats, with images of the real sets' usual sizes. Both splits hold the same images."""
+"""Datasets in the real formats, with images of the real sets' usual sizes."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from itertools import cycle
@@ -35,7 +34,9 @@ def _save(path: Path, pixels: Any) -> None:
 
 
 def _twin(folder: Path, name: str) -> None:
-    shutil.copytree(folder, folder.with_name(name), copy_function=os.link)
+    """The other split has the same labels, and the negatives of the images: `check` would refuse copies."""
+    for path in shutil.copytree(folder, folder.with_name(name)).rglob("*.jpg"):
+        _save(path, 255 - np.asarray(cv2.imread(str(path))))
 
 
 def _imagenet(root: Path, count: int) -> None:
@@ -58,7 +59,11 @@ def _coco(root: Path, count: int) -> None:
             found = {"id": len(objects) + 1, "image_id": number, "category_id": 1, "iscrowd": 0}
             objects.append(found | {"bbox": [x, y, w, h], "segmentation": [np.ravel(outline).tolist()]})
         areas = np.bincount(numbers.ravel()).tolist()
-        segments = [{"id": at, "category_id": 1, "iscrowd": 0, "area": n} for at, n in enumerate(areas) if at and n]
+        segments = [
+            {"id": at, "category_id": 1, "iscrowd": 0, "area": area, "bbox": boxes[at - 1].tolist()}
+            for at, area in enumerate(areas)
+            if at and area
+        ]
         segmented.append({"image_id": number, "file_name": f"{number}.png", "segments_info": segments})
         maps[f"{number}.png"] = encode_mask(numbers, coloured=True)
     _twin(root / "train2017", "val2017")
@@ -82,8 +87,7 @@ def _ade20k(root: Path, count: int) -> None:
 
 
 def _tusimple(root: Path, count: int) -> None:
-    write_roads(root, {"test_label.json": count})
-    shutil.copy(root / "test_label.json", root / "label_data_roads.json")
+    write_roads(root, dict.fromkeys(("label_data_roads.json", "test_label.json"), count))
     grain = np.random.default_rng(0).normal(0, 4, (720, 1280, 1))
     for path in root.glob("clips/*/20.jpg"):
         _save(path, grain + np.asarray(cv2.imread(str(path))))
@@ -93,12 +97,11 @@ def _veri776(root: Path, count: int) -> None:
     """Four images of each vehicle, from four cameras. The first is also its query."""
     (root / "image_query").mkdir(parents=True)
     for _, number, _, _ in _photographs(folder := root / "image_train", count, [(214, 244), (120, 150), (330, 360)]):
-        path = (folder / f"{number}.jpg").rename(
-            folder / f"{1 + number // 4:04d}_c00{1 + number % 4}_{number:08d}_0.jpg"
-        )
-        if number % 4 == 0:
-            (root / "image_query" / path.name).hardlink_to(path)
+        vehicle, camera = divmod(number, 4)
+        (folder / f"{number}.jpg").rename(folder / f"{1 + vehicle:04d}_c00{1 + camera}_{number:08d}_0.jpg")
     _twin(folder, "image_test")
+    for path in root.glob("image_test/*_c001_*"):
+        shutil.copy(path, root / "image_query")
 
 
 WRITERS: dict[str, Callable[[Path, int], None]] = {

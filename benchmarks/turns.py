@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import psutil
 import torch
+from torch._dynamo.utils import counters
 
 from benchmarks.products import ProductCount
 from vitrail.process import keep_freed_memory
@@ -31,6 +32,7 @@ class Report(NamedTuple):
     peak_bytes: int
     operations: int  # in matrix products and convolutions; counted in our warm-up
     answer: Any
+    compiled: bool  # something, during this turn
 
 
 class Turns:
@@ -48,14 +50,14 @@ class Turns:
         Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh, without what setting up took
         counting = self.form is Form.OURS
         while True:
-            number, count, started = self.pipe.recv(), ProductCount(counting), now()
+            number, graphs, count, started = self.pipe.recv(), _graphs(), ProductCount(counting), now()
             with count:
                 yield number
             seconds, counting = now() - started, False
             answer = self.answer.detach().float().cpu().numpy() if torch.is_tensor(self.answer) else self.answer
             if (memory := psutil.virtual_memory()).available < memory.total / 2:
                 _return_free_memory()
-            self.pipe.send(Report(seconds, _peak_bytes(), count.operations, answer))
+            self.pipe.send(Report(seconds, _peak_bytes(), count.operations, answer, _graphs() > graphs))
 
 
 Contender = Callable[[Form, Turns], None]
@@ -93,6 +95,10 @@ def _serve(contender: Contender, form: Form, pipe: Connection) -> None:
         keep_freed_memory()
     torch.manual_seed(0)
     contender(form, Turns(pipe, form))
+
+
+def _graphs() -> int:
+    return counters["stats"]["unique_graphs"]
 
 
 def _return_free_memory() -> None:
