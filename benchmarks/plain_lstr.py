@@ -39,7 +39,7 @@ class PlainLstr(nn.Module):
             x = layer.norm1(x + layer.self_attn(x + positions, x + positions, x, padding)[0])
             x = layer.norm2(x + layer.linear2(layer.linear1(x).relu()))
         queries = self.query_embed.weight.expand(len(x), -1, -1)
-        t = torch.zeros_like(queries)
+        t = queries.new_zeros(queries.shape) + 0 * x[:, :1]  # Inductor fails to freeze a constant state (torch 2.14)
         for layer in self.transformer.decoder.layers:
             t = layer.norm1(t + layer.self_attn(t + queries, t + queries, t)[0])
             t = layer.norm2(t + layer.multihead_attn(t + queries, x + positions, x, padding)[0])
