@@ -46,12 +46,16 @@ def command_cells(name: str, setting: Setting) -> list[str]:
         python(RUN, *words)
         return time.perf_counter() - started
 
+    def predictions(root: Path) -> Path:
+        """`evaluate` keeps no semantic masks, so there the labels stand in."""
+        return root / "annotations/validation" if name == "semantic" else folder / root.name / stage.task.PREDICTIONS
+
     seconds = [
         [timed("reproduce", "recipe.yaml", "--trainer.max_steps", 1, "--trainer.devices", 1, "--out", "run")],
         [timed("evaluate", "run", "--data.root", root, "--out", root.name) for root in roots],
         [timed("predict", "run", root / task.images, "--out", f"found-{root.name}") for root in roots],
         [
-            timed("score", task.dataset, folder / root.name / stage.task.PREDICTIONS, "--data.root", root)
+            timed("score", task.dataset, predictions(root), "--data.root", root)
             for root in roots * (task.dataset != "imagenet")
         ],
         [timed("check", task.dataset, "--data.root", root, "--out", f"checked-{root.name}") for root in roots],
