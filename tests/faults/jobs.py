@@ -114,6 +114,15 @@ def left_behind(seconds=10):
         time.sleep(0.2)
 
 
+def assert_resumes_exactly(cli, monkeypatch, words, fault):
+    cli(*words, "--out", "whole")
+    monkeypatch.setenv("FAULT", fault)
+    cli(*words, "--out", "run", expect=143)
+    monkeypatch.delenv("FAULT")
+    cli(*words, "--out", "run")
+    assert_same_run("run", "whole")
+
+
 def assert_same_run(actual, expected):
     assert_close(weights_of(actual), weights_of(expected), atol=0, rtol=0)
     assert history_of(actual) == history_of(expected)

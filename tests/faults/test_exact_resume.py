@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from tests.faults.jobs import SABOTAGED, assert_same_run, run
+from tests.faults.jobs import SABOTAGED, assert_resumes_exactly, assert_same_run, run
 from tests.faults.pipelines import AVERAGED, NAMES, pipeline
 from tests.helpers import history_of, metrics_of, weights_of
 from vitrail import trainers
@@ -111,9 +111,4 @@ def test_a_precision_that_the_run_chose_is_kept_on_other_hardware(cli, tiny, mon
 @pytest.mark.slow
 def test_a_sharded_run_with_an_average_resumes(cli, tiny, monkeypatch):
     words = ("reproduce", tiny, *AVERAGED, *SABOTAGED, "--trainer", "{devices: 2, strategy: sharded}")
-    cli(*words, "--out", "whole")
-    monkeypatch.setenv("FAULT", "term:5")
-    cli(*words, "--out", "run", expect=143)
-    monkeypatch.delenv("FAULT")
-    cli(*words, "--out", "run")
-    assert_same_run("run", "whole")
+    assert_resumes_exactly(cli, monkeypatch, words, "term:5")

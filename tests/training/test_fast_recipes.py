@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from tests.detection.datasets import tiny_detector, write_blocks
-from tests.faults.jobs import SABOTAGED, assert_same_run
+from tests.faults.jobs import SABOTAGED, assert_resumes_exactly
 from tests.helpers import randomised, weights_of
 from vitrail.plan import Plan
 from vitrail.recipes import load_recipe, recipe_names
@@ -38,12 +38,7 @@ def test_muon_and_groups_resume_exactly_and_their_weights_serve_the_paper_recipe
     root = write_blocks(tmp_path / "blocks")
     fast, paper = (tiny_detector(root, name) for name in ("detr-r50-fast", "detr-r50"))
     words = ("reproduce", fast, *SABOTAGED, "--trainer.max_steps", 4)
-    cli(*words, "--out", "whole")
-    monkeypatch.setenv("FAULT", "term:2")
-    cli(*words, "--out", "run", expect=143)
-    monkeypatch.delenv("FAULT")
-    cli(*words, "--out", "run")
-    assert_same_run("run", "whole")
+    assert_resumes_exactly(cli, monkeypatch, words, "term:2")
 
     cli("reproduce", paper, "--weights", "run", "--trainer.max_steps", 1, "--out", "plain")
     assert weights_of("run").keys() - weights_of("plain").keys() == {"decoder.extra_queries"}
