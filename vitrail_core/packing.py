@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 
 
+def is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
 def can_pack(x: Tensor) -> bool:
-    if (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or not (x.is_cpu and torch.backends.mkldnn.is_available())
-    ):
+    if is_traced() or not (x.is_cpu and torch.backends.mkldnn.is_available()):
         return False
     return x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 

@@ -29,9 +29,15 @@ def their_maps(model, images):
     return [x := stage(x) for stage in (model.layer1, model.layer2, model.layer3, model.layer4)]
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield request.param
+
+
 @pytest.mark.parametrize("dilate", [False, True])
-def test_maps_and_gradients_match_torchvision(dilate):
-    (ours, theirs), images = twins(dilate), torch.randn(2, 3, 70, 90)
+def test_maps_and_gradients_match_torchvision(dilate, device):
+    (ours, theirs), images = (each.to(device) for each in twins(dilate)), torch.randn(2, 3, 70, 90, device=device)
     found, expected = ours(images), their_maps(theirs, images)
     assert_close(found, expected, atol=1e-3, rtol=1e-4)
     with torch.no_grad():
@@ -47,10 +53,10 @@ def test_maps_and_gradients_match_torchvision(dilate):
 
 
 @torch.no_grad()
-def test_kept_weights_never_outlive_a_change():
+def test_kept_weights_never_outlive_a_change(device):
     network, images = (
-        randomised(ResNet((1, 1, 1, 1), "basic", (16, 16, 16, 16), dilate=True)),
-        torch.randn(1, 3, 40, 40),
+        randomised(ResNet((1, 1, 1, 1), "basic", (16, 16, 16, 16), dilate=True)).to(device),
+        torch.randn(1, 3, 40, 40, device=device),
     )
     for change in (
         lambda: network.conv1.weight.mul_(2),

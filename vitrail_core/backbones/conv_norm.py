@@ -1,5 +1,7 @@
 """Convolution, norm, skip connection and ReLU, in as few passes over the activations as the moment allows."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -7,50 +9,77 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
-from vitrail_core.packing import PackedConvolution, can_pack
+from vitrail_core.cudnn import RectifiedConvolution, can_fuse
+from vitrail_core.packing import PackedConvolution, can_pack, is_traced
 
 
 class ConvNorms(nn.Module):
     """Runs a network's pairs. A norm with fixed statistics is applied to the weights, not to the activations.
 
-    Where nothing is learning, the folded weights are kept: until they are changed, moved or trained again.
+    What follows from tensors that are not learning is kept: until they are changed, moved or trained again.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self._packed: dict[nn.Conv2d, tuple[object, PackedConvolution]] = {}
+        self._kept: dict[nn.Module, tuple[object, Any]] = {}
 
     def train(self, mode: bool = True) -> Self:
-        self._packed.clear()
+        self._kept.clear()
         return super().train(mode)
 
+    def _apply(self, *given: Any, **options: Any) -> Self:
+        self._kept.clear()  # on a move, which may bring other values to the same addresses
+        return super()._apply(*given, **options)
+
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_packed": {}}
+        return super().__getstate__() | {"_kept": {}}
 
     def forward(self, x: Tensor, conv: nn.Conv2d, norm: Any, skip: Tensor | None = None, relu: bool = True) -> Tensor:
         """relu(norm(conv(x)) + skip). It may overwrite `skip`."""
         if not isinstance(norm, FrozenBatchNorm2d) and (norm.training or not isinstance(norm, nn.BatchNorm2d)):
-            x = norm(conv(x))
-        else:
-            device = x.device.type
-            x = x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
-            learning = x.requires_grad or (conv.weight.requires_grad and (self.training or torch.is_grad_enabled()))
-            if not learning and can_pack(x):
-                return self._packed_for(x, conv, norm)(x, skip, relu)
-            x = F.conv2d(x, *_folded(conv, norm, x.dtype), conv.stride, conv.padding, conv.dilation, conv.groups)
-        x = x if skip is None else x.add_(skip)
-        return x.relu_() if relu else x
+            return _finished(norm(conv(x)), skip, relu)
+        device = x.device.type
+        x = x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
+        statistics = (norm.weight, norm.bias, norm.running_mean, norm.running_var)
+        if is_traced() or self._learns(norm.weight):
+            return _convolved(conv, *_folded(conv, *_affine(norm, x.dtype)), x, skip, relu)
+        if x.requires_grad or self._learns(conv.weight):
+            affine = self._keep(norm, x, statistics, lambda: _affine(norm, x.dtype))
+            return _convolved(conv, *_folded(conv, *affine), x, skip, relu)
 
-    def _packed_for(self, x: Tensor, conv: nn.Conv2d, norm: Any) -> PackedConvolution:
-        sources = (conv.weight, norm.weight, norm.bias, norm.running_mean, norm.running_var)
+        def frozen() -> Callable[..., Tensor]:
+            folded = _folded(conv, *_affine(norm, x.dtype))
+            return PackedConvolution(conv, *folded, x) if can_pack(x) else partial(_convolved, conv, *folded)
+
+        return self._keep(conv, x, (conv.weight, *statistics), frozen)(x, skip, relu)
+
+    def _learns(self, weight: Tensor) -> bool:
+        return weight.requires_grad and (self.training or torch.is_grad_enabled())
+
+    def _keep(self, owner: nn.Module, x: Tensor, sources: tuple[Tensor, ...], make: Callable[[], Any]) -> Any:
         stamp = (x.dtype, *((source.data_ptr(), source.is_inference() or source._version) for source in sources))
-        if conv not in self._packed or self._packed[conv][0] != stamp:
+        if owner not in self._kept or self._kept[owner][0] != stamp:
             with torch.no_grad():
-                self._packed[conv] = stamp, PackedConvolution(conv, *_folded(conv, norm, x.dtype), x)
-        return self._packed[conv][1]
+                self._kept[owner] = stamp, make()
+        return self._kept[owner][1]
 
 
-def _folded(conv: nn.Conv2d, norm: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _affine(norm: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The [C, 1, 1, 1] scale and the [C] shift."""
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    weight = (conv.weight * scale.view(-1, 1, 1, 1)).to(dtype, memory_format=torch.channels_last)
-    return weight, torch.addcmul(norm.bias, norm.running_mean, scale, value=-1).to(dtype)
+    return scale.view(-1, 1, 1, 1), torch.addcmul(norm.bias, norm.running_mean, scale, value=-1).to(dtype)
+
+
+def _folded(conv: nn.Conv2d, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+    return (conv.weight * scale).to(shift.dtype, memory_format=torch.channels_last), shift
+
+
+def _convolved(conv: nn.Conv2d, weight: Tensor, bias: Tensor, x: Tensor, skip: Tensor | None, relu: bool) -> Tensor:
+    if relu and can_fuse(x):
+        return RectifiedConvolution.apply(x, weight, bias, skip, conv)
+    return _finished(F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups), skip, relu)
+
+
+def _finished(x: Tensor, skip: Tensor | None, relu: bool) -> Tensor:
+    x = x if skip is None else x.add_(skip)
+    return x.relu_() if relu else x
