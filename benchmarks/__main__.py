@@ -3,7 +3,9 @@
 import argparse
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -28,6 +30,9 @@ def _arguments(on_gpu: bool) -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=128 if on_gpu else 32, help="of the classifiers")
     parser.add_argument("--scene-batch", type=int, default=64 if on_gpu else 4, help="global, taken two at a time")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--at-once", type=int, default=1, metavar="N", help="warm up all rows first, N contenders at a time"
+    )
     parser.add_argument("--bf16", action=argparse.BooleanOptionalAction, help="default: as the commands have it")
     parser.add_argument("--write", action="store_true", help="put the rows in docs/speed.md")
     arguments = parser.parse_args()
@@ -36,8 +41,23 @@ def _arguments(on_gpu: bool) -> argparse.Namespace:
     return arguments
 
 
+def _measured(arguments: argparse.Namespace, setting: Setting) -> Iterator[tuple[Any, list[str]]]:
+    """Each row's cells, after its table's name, columns and order."""
+    rows = [row for row in arguments.rows if row in ROWS]
+    for group in [rows] if arguments.at_once > 1 else [[row] for row in rows]:
+        contests = [ROWS[row](setting) for row in group]
+        held = contest.hold(contests, arguments.rounds, arguments.at_once)
+        for row, each, reports in zip(group, contests, held, strict=True):
+            cells = contest.cells(row, each, reports, product_rate(setting.device, each.bf16))
+            yield ("peers", contest.COLUMNS, list(ROWS)), cells
+    for task in (COMMAND_ROWS[row] for row in arguments.rows if row not in ROWS):
+        recipes = [each.recipe for each in TASKS.values()]
+        yield ("commands", commands.COLUMNS, recipes), commands.command_cells(task, setting)
+
+
 def main() -> None:
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_DISABLE_PROGRESS_BARS="1")
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check would keep CUDA from forked processes
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     arguments = _arguments(device.type == "cuda")
     bf16 = (has_native_bf16(device.type), False) if arguments.bf16 is None else (arguments.bf16,) * 2
@@ -51,17 +71,10 @@ def main() -> None:
     print(f"{caption}\n\n{table(contest.COLUMNS, [])}")
     with tempfile.TemporaryDirectory() as scratch:
         setting = Setting(device, bf16[0], bf16[1], arguments.batch, arguments.scene_batch, given, Path(scratch))
-        for row in arguments.rows:
-            if row in ROWS:
-                held = ROWS[row](setting)
-                cells = contest.cells(row, held, contest.hold(held, arguments.rounds), product_rate(device, held.bf16))
-                place = "peers", contest.COLUMNS, list(ROWS)
-            else:
-                cells = commands.command_cells(COMMAND_ROWS[row], setting)
-                place = "commands", commands.COLUMNS, [task.recipe for task in TASKS.values()]
+        for (name, columns, order), cells in _measured(arguments, setting):
             print(table_row(cells), flush=True)
             if arguments.write:
-                update_table(DOCS / "speed.md", f"{place[0]} on {device.type}", caption, *place[1:], cells)
+                update_table(DOCS / "speed.md", f"{name} on {device.type}", caption, columns, order, cells)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ from benchmarks.contest import Contest
 from benchmarks.setting import Setting, adamw, recipe_stage
 from benchmarks.turns import Form, Turns
 from vitrail.building import build
+from vitrail_core.compiling import compile_network
 from vitrail_core.losses import PatchError
+from vitrail_core.preprocessing import Preprocessing
 from vitrail_core.weights import load_exactly, read_weights
 
 CLASSES, SIDE = 1000, 224
@@ -104,6 +106,8 @@ def model_of(recipe: str, training: bool, setting: Setting, form: Form, turns: T
             turns.answer = _logits(model.eval()(probe))
     if form is Form.OURS:
         torch.backends.cudnn.benchmark = True  # as the recipes have it
+        if turns.compiles_ours:
+            compile_network(model, Preprocessing(), frozen=not training)
         return model.to(setting.device).train(training)
     return setting.peer(model, form, training)
 

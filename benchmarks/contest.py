@@ -1,10 +1,13 @@
 """Timing contenders in turn, so that a machine's drift touches all of them alike."""
 
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
+import torch
 
 from benchmarks.turns import Apart, Contender, Form, Report
 
@@ -15,6 +18,7 @@ COLUMNS: tuple[str, ...] = (
     "Peer",
     "Against it as shipped",
     "At its best",
+    "At its best, against our `--compile`",
     "Peak GB",
 )
 EAGER = (Form.SHIPPED, Form.TUNED)
@@ -25,25 +29,40 @@ class Contest:
     peer: str
     images: int  # in one round
     contender: Contender
-    forms: tuple[Form, ...] = (*EAGER, Form.COMPILED)  # of the peer
+    forms: tuple[Form, ...] = (*EAGER, Form.COMPILED, Form.OURS_COMPILED)  # beside ours
     bf16: bool = False
     tolerance: float = 1e-4  # between answers
     more_rounds: int = 1  # times as many, where a small difference must show
 
 
-def hold(contest: Contest, rounds: int) -> dict[Form, list[Report]]:
-    """Each form's warm-up, and then its rounds. The last round repeats the warm-up's inputs; the rest are new."""
+Reports = dict[Form, list[Report]]
+
+
+def hold(contests: Sequence[Contest], rounds: int, at_once: int) -> Iterator[Reports]:
+    """For each contest, each form's warm-up and then its rounds. So many contenders may warm up `at_once`."""
     with ExitStack() as stack:
-        sides = {form: Apart(contest.contender, form) for form in (Form.OURS, *contest.forms)}
-        for side in sides.values():
+        sides = [{form: Apart(each.contender, form) for form in (Form.OURS, *each.forms)} for each in contests]
+        everyone = [side for own in sides for side in own.values()]
+        for side in everyone:
             stack.callback(side.end)
-        reports: dict[Form, list[Report]] = {form: [] for form in sides}
-        for turn, number in enumerate([*range(rounds * contest.more_rounds), 0]):
-            for form in np.roll(np.array(list(sides)), -turn):
-                report = sides[form].take_turn(number)
-                # A new shape may make a peer compile again, which a long run would hardly feel.
-                reports[form].append(sides[form].take_turn(number) if turn and report.compiled else report)
-            _require_agreement({form: own[-1].answer for form, own in reports.items()}, contest.tolerance)
+        with ThreadPoolExecutor(at_once) as threads:
+            warm_ups = dict(zip(everyone, threads.map(Apart.warm_up, everyone), strict=True))
+        for contest, own in zip(contests, sides, strict=True):
+            yield _rounds(contest, own, {form: [warm_ups[side]] for form, side in own.items()}, rounds)
+
+
+def _rounds(contest: Contest, sides: dict[Form, Apart], reports: Reports, rounds: int) -> Reports:
+    """The last round repeats the warm-up's inputs; the rest are new."""
+    for side in sides.values() if torch.cuda.is_available() else ():
+        side.warm_up()  # again, to take its memory back
+    for turn, number in enumerate([*range(1, rounds * contest.more_rounds), 0], start=1):
+        for form in np.roll(np.array(list(sides)), -turn):
+            report = sides[form].take_turn(number)
+            # A new shape may make a contender compile again, which a long run would hardly feel.
+            reports[form].append(sides[form].take_turn(number) if report.compiled else report)
+        _require_agreement({form: own[-1].answer for form, own in reports.items()}, contest.tolerance)
+    for side in sides.values():
+        side.end()
     return reports
 
 
@@ -54,29 +73,31 @@ def _require_agreement(answers: dict[Form, np.ndarray | None], tolerance: float)
             np.testing.assert_allclose(ours, answer, atol=tolerance, rtol=0, err_msg=f"against the peer {form.value}")
 
 
-def cells(name: str, contest: Contest, reports: dict[Form, list[Report]], product_rate: float) -> list[str]:
+def cells(name: str, contest: Contest, reports: Reports, product_rate: float) -> list[str]:
     """A ratio is the median and range of those within each round. The best form is the one that leaves us least."""
-    (warm_up, *ours), peers = reports[Form.OURS], {form: reports[form][1:] for form in contest.forms}
-    ratios = {
-        form: [theirs.seconds / own.seconds for theirs, own in zip(rounds, ours, strict=True)]
-        for form, rounds in peers.items()
-    }
-    best = min(ratios, key=lambda form: median(ratios[form]), default=None)
 
-    def ratio(form: Form | None) -> str:
-        own = form and ratios.get(form)
-        return f"**{_rounded(median(own))}** ({_rounded(min(own))}–{_rounded(max(own))})" if own else "–"
+    def ratios(form: Form, own: Form = Form.OURS) -> list[float]:
+        return [theirs.seconds / ours.seconds for theirs, ours in zip(reports[form], reports[own], strict=True)][1:]
 
+    def ratio(form: Form, own: Form = Form.OURS) -> str:
+        if not {form, own} <= reports.keys():
+            return "–"
+        each = ratios(form, own)
+        return f"**{_rounded(median(each))}** ({_rounded(min(each))}–{_rounded(max(each))})"
+
+    warm_up, *ours = reports[Form.OURS]
+    best = min(reports.keys() - {Form.OURS, Form.OURS_COMPILED}, key=lambda form: median(ratios(form)))
     share = warm_up.operations / ours[-1].seconds / product_rate
     shown = dict.fromkeys(form for form in (Form.OURS, Form.SHIPPED, best) if form in reports)
     return [
         f"`{name}`",
         _rounded(contest.images / median(each.seconds for each in ours)),
         f"{share:.0%} of {product_rate / 1e9:,.0f}" if share >= 0.02 else "–",
-        contest.peer or "–",
+        contest.peer,
         ratio(Form.SHIPPED),
         ratio(best) + (", compiled" if best is Form.COMPILED else ""),
-        " / ".join(f"{reports[form][-1].peak_bytes / 1e9:.1f}" for form in shown if form),
+        ratio(best, Form.OURS_COMPILED),
+        " / ".join(f"{reports[form][-1].peak_bytes / 1e9:.1f}" for form in shown),
     ]
 
 

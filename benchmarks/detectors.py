@@ -4,11 +4,12 @@ transformers keeps its default configuration, which has no auxiliary losses and 
 feed-forward network. Ours runs the paper's whole recipe.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
+from lightning.fabric.utilities import move_data_to_device
 from PIL import Image
 from torch import Tensor
 
@@ -52,22 +53,25 @@ def _theirs(match: Match, model: Any, form: Form, turns: Turns) -> None:
     )
     split, maker = data.train_split if match.training else data.eval_split, data.train_batch_maker()
 
-    def outputs(inputs: Any, **more: Any) -> Any:
-        return model(setting.placed(inputs["pixel_values"], form), inputs["pixel_mask"].to(setting.device), **more)
+    def outputs(inputs: Any) -> Any:
+        inputs = move_data_to_device(dict(inputs), setting.device)
+        return model(setting.placed(inputs.pop("pixel_values"), form), **inputs)
 
-    def loss(samples: list[Sample]) -> Tensor:
+    def batch(samples: list[Sample]) -> dict[str, Any]:
         pictures = [by_pillow(split.folder / split.annotations.file_names[each.image], each.view) for each in samples]
-        tensor = partial(torch.as_tensor, device=setting.device)
-        labels = [{"class_labels": tensor(sample.labels), "boxes": tensor(sample.boxes)} for sample in samples]
-        return outputs(processor(pictures, do_resize=False, return_tensors="pt"), labels=labels).loss
+        labels = [{"class_labels": torch.tensor(each.labels), "boxes": torch.tensor(each.boxes)} for each in samples]
+        return {**processor(pictures, do_resize=False, return_tensors="pt"), "labels": labels}
 
-    def losses(orders: list[TrainOrder]) -> Iterator[Callable[[], Tensor]]:
+    def load(orders: list[TrainOrder]) -> Iterator[dict[str, Any]]:
         samples = maker.global_batch(orders[0])
-        return (partial(loss, samples[each.slots.start : each.slots.stop]) for each in orders)
+        return (batch(samples[each.slots.start : each.slots.stop]) for each in orders)
 
     def answer(index: int) -> None:
         image = Image.open(split.folder / split.annotations.file_names[index]).convert("RGB")
         found = outputs(processor(image, return_tensors="pt"))
         processor.post_process_object_detection(found, threshold=0, target_sizes=[image.size[::-1]])
 
-    match.take_steps(losses, model, data, turns) if match.training else match.predict(answer, data, turns)
+    if match.training:
+        match.take_steps(load, lambda inputs: outputs(inputs).loss, model, data, turns)
+    else:
+        match.predict(answer, data, turns)

@@ -36,7 +36,8 @@ def _contend(stored: bool, setting: Setting, form: Form, turns: Turns) -> None:
     if form is Form.OURS:
         facts, folder = DatasetFacts(assumed_classes(CLASSES), Preprocessing()), saved(teacher, setting)
         teacher = Distillation(folder, facts).teacher
-        make = partial(Distillation, folder, facts, store=mkdtemp(dir=setting.scratch) if stored else None)
+        store = mkdtemp(dir=setting.scratch) if stored else None
+        make = partial(Distillation, folder, facts, compile=turns.compiles_ours, store=store)
         loss = _our_loss(student, make, images, targets, setting)
     with torch.no_grad():
         turns.answer = torch.cat([turns.answer, teacher(probe)])

@@ -52,8 +52,7 @@ def _contest(recipe: Config, setting: Setting) -> Contest:
     write_text(folder / "recipe.yaml", to_yaml(plan.as_recipe() | {"weights": str(weights)}))
     images = stage.data.order().steps_per_epoch * stage.data.batch_size
     contender = partial(_contend, plan.first, folder, setting)
-    exact = setting.device.type == "cpu" and not setting.trains_in_bf16  # or else rounding soon changes a match
-    tolerance = 1e-3 if exact else 5e-2
+    tolerance = 1e-3 if setting.device.type == "cpu" else 5e-2  # a GPU's sums have no fixed order
     return Contest("a bare loop", images, contender, (Form.TUNED,), setting.trains_in_bf16, tolerance, more_rounds=3)
 
 
@@ -98,6 +97,8 @@ def _bare_loop(config: Config, setting: Setting, turns: Turns) -> None:
         data.plan(1).accumulation,
     )
     steps, moved = EPOCHS * data.order().steps_per_epoch, _movement(task)
+    # The order, and autocast's cache, are as in Lightning: set matching soon magnifies any change of rounding.
+    trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     torch.backends.cudnn.benchmark = bool(config["trainer"].get("benchmark"))
     for _ in turns:
         for number, raw in enumerate(loader, start=1):
@@ -105,12 +106,12 @@ def _bare_loop(config: Config, setting: Setting, turns: Turns) -> None:
             torch.default_generator.manual_seed(batch.seed)
             if setting.device.type == "cuda":
                 torch.cuda.manual_seed(batch.seed)
-            with setting.autocast(training=True):
+            with torch.autocast(setting.device.type, torch.bfloat16, setting.trains_in_bf16, cache_enabled=False):
                 loss = total(task.loss_terms(batch)[0]) * batch.share
             (loss / accumulation).backward()
             if number % accumulation == 0:
                 if clip:
-                    torch.nn.utils.clip_grad_norm_(task.parameters(), clip)
+                    torch.nn.utils.clip_grad_norm_(trained, clip)
                 for group in optimizer.param_groups:
                     group["lr"] = task.schedule.scaled_lr(task.optimizer.lr, group["lr_scale"], step, steps)
                 optimizer.step()

@@ -20,6 +20,7 @@ from datamodules import TuSimple
 from datamodules.transforms.colour_maps import LIGHTING
 from datamodules.tusimple.split import LaneSplit
 from vitrail.building import build
+from vitrail_core.compiling import compile_network
 from vitrail_core.preprocessing import LSTR_STRETCHING
 from vitrail_core.weights import build_network
 from vitrail_core.weights.lstr import from_lstr_release
@@ -85,6 +86,8 @@ def _predict(batch: int, setting: Setting, form: Form, turns: Turns) -> None:
     if form is Form.OURS:  # it takes RGB
         network, images = build_network(from_lstr_release("random", network.state_dict())), images.flip(1)
     network = network.to(setting.device) if form is Form.OURS else setting.peer(network, form, training=False)
+    if turns.compiles_ours:
+        compile_network(network, LSTR_STRETCHING, frozen=True)
     images = setting.placed(images, form)
     for _ in turns:
         with torch.no_grad(), setting.autocast(training=False):

@@ -9,6 +9,7 @@ from random import Random
 from typing import Any
 
 import numpy as np
+from lightning.fabric.utilities import move_data_to_device
 from PIL import Image
 from torch import Tensor, nn
 
@@ -65,16 +66,19 @@ def _their_steps(match: Match, model: Any, form: Form, turns: Turns) -> None:
         if form is not Form.SHIPPED and isinstance(module, nn.BatchNorm2d):  # frozen, as in the paper
             module.eval().requires_grad_(False)
 
-    def loss(order: TrainOrder) -> Tensor:
+    def batch(order: TrainOrder) -> dict[str, Any]:
         samples = [maker.sample(order, slot) for slot in order.slots]
         views = (by_pillow(maker.pairs.images[at], each.view) for at, each in zip(order.indices, samples, strict=True))
         images = stacked([distort_colours(Random(order.step), np.array(view)) for view in views], (SIDE, SIDE, 3), 128)
         maps = stacked([sample.labels.astype(np.uint8) for sample in samples], (SIDE, SIDE), 255)
         inputs = processor(list(images.numpy()), list(maps.numpy()), do_resize=False, return_tensors="pt")
-        labels = {key: [each.to(setting.device) for each in inputs[key]] for key in ("mask_labels", "class_labels")}
-        return model(setting.placed(inputs["pixel_values"], form), **labels, output_hidden_states=True).loss
+        return {key: inputs[key] for key in ("pixel_values", "mask_labels", "class_labels")}
 
-    match.take_steps(lambda orders: (partial(loss, order) for order in orders), model, data, turns)
+    def loss(inputs: dict[str, Any]) -> Tensor:
+        inputs = move_data_to_device(inputs, setting.device)
+        return model(setting.placed(inputs.pop("pixel_values"), form), **inputs, output_hidden_states=True).loss
+
+    match.take_steps(partial(map, batch), loss, model, data, turns)
 
 
 def _their_predictions(match: Match, model: Any, form: Form, turns: Turns) -> None:

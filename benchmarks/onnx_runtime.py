@@ -66,7 +66,8 @@ def main() -> None:
     for recipe in arguments.recipes:
         with tempfile.TemporaryDirectory() as scratch:
             contest = Contest("eager PyTorch", 1, partial(_contend, recipe, Path(scratch, "graph.onnx")), (Form.TUNED,))
-            ours, eager = (median(each.seconds for each in own[1:]) for own in hold(contest, arguments.rounds).values())
+            [reports] = hold([contest], arguments.rounds, at_once=1)
+        ours, eager = (median(each.seconds for each in own[1:]) for own in reports.values())
         print(f"{recipe}: {ours:.3f} s against {eager:.3f} s, a ratio of {eager / ours:.2f}", flush=True)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from benchmarks.classifiers import saved
 from benchmarks.contest import Contest
@@ -21,10 +22,11 @@ from datamodules.transforms.views import View
 from vitrail.building import build
 from vitrail.config import Config
 from vitrail.stage import Stage
+from vitrail_core.compiling import compile_network
 from vitrail_core.weights import load_exactly, read_weights
 
-Losses = Callable[[list[TrainOrder]], Iterable[Callable[[], Tensor]]]
-"""For each micro-batch of a step."""
+Load = Callable[[list[TrainOrder]], Iterable[Any]]
+"""A step's micro-batches, as a loader would leave them on the host."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class Match:
 
     def contest(self, theirs: Callable[["Match", Any, Form, Turns], None]) -> Contest:
         images = self.config["data"]["batch_size"] if self.training else self.predicted_a_round
-        return Contest("transformers", images, partial(self._contend, theirs), bf16=self.setting.bf16(self.training))
+        contender, bf16 = partial(self._contend, theirs), self.setting.bf16(self.training)
+        return Contest("transformers", images, contender, bf16=bf16, more_rounds=2)
 
     def _contend(self, theirs: Callable[["Match", Any, Form, Turns], None], form: Form, turns: Turns) -> None:
         model, probe = self.twin(), torch.randn(1, 3, 256, 320)
@@ -66,15 +69,24 @@ class Match:
             theirs(self, model, form, turns)
             return
         stage.task.to(self.setting.device).train(self.training)
+        if turns.compiles_ours:
+            compile_network(stage.task.network, stage.data.facts.preprocessing, frozen=not self.training)
         (_our_steps if self.training else _our_predictions)(self, stage, turns)
 
-    def take_steps(self, losses: Losses, model: nn.Module, data: Loading, turns: Turns) -> None:
-        """Each round is a new step, so its shapes are new too."""
+    def take_steps(
+        self, load: Load, loss: Callable[[Any], Tensor], model: nn.Module, data: Loading, turns: Turns
+    ) -> None:
+        """Each round is a new step, so its shapes are new too. Loading is timed only where it needs the same cores."""
         order, plan, optimizer = data.order(), data.plan(1), adamw(model, turns.form)
-        for step in turns:
-            for loss in losses([TrainOrder(step, order[step], plan, slots) for slots in plan.slots(0)]):
+
+        def batches(step: int) -> Iterable[Any]:
+            lazy = load([TrainOrder(step, order[step], plan, slots) for slots in plan.slots(0)])
+            return lazy if self.setting.device.type == "cpu" else pin_memory(list(lazy))
+
+        for step in turns.prepared(batches):
+            for batch in step:
                 with self.setting.autocast(training=True):
-                    value = loss()
+                    value = loss(batch)
                 value.backward()
             nn.utils.clip_grad_norm_(model.parameters(), 0.1)
             optimizer.step()
@@ -97,10 +109,10 @@ def by_pillow(path: Path | str, view: View) -> Image.Image:
 def _our_steps(match: Match, stage: Any, turns: Turns) -> None:
     make = stage.data.train_batch_maker()
 
-    def loss(order: TrainOrder) -> Tensor:
-        return total(stage.task.loss_terms(stage.data.finished(make(order), match.setting.device))[0])
+    def loss(raw: Any) -> Tensor:
+        return total(stage.task.loss_terms(stage.data.finished(raw, match.setting.device))[0])
 
-    match.take_steps(lambda orders: (partial(loss, order) for order in orders), stage.task, stage.data, turns)
+    match.take_steps(partial(map, make), loss, stage.task, stage.data, turns)
 
 
 def _our_predictions(match: Match, stage: Any, turns: Turns) -> None:

@@ -1,6 +1,7 @@
 """A contender in a process of its own, so that its memory and its allocator are its own too."""
 
 import ctypes
+import itertools
 import multiprocessing
 import re
 import time
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 import torch
@@ -19,9 +20,12 @@ from vitrail.process import keep_freed_memory
 
 IMPORTED_ONCE = ["benchmarks.rows", "transformers.modeling_utils", "torch._inductor.compile_fx"]
 
+T = TypeVar("T")
+
 
 class Form(Enum):
     OURS = "Vitrail"
+    OURS_COMPILED = "Vitrail with --compile"
     SHIPPED = "as shipped"
     TUNED = "tuned"
     COMPILED = "compiled"  # and tuned
@@ -42,21 +46,33 @@ class Turns:
     """
 
     def __init__(self, pipe: Connection, form: Form) -> None:
-        self.pipe, self.form = pipe, form
+        self.pipe, self.compiles_ours = pipe, form is Form.OURS_COMPILED
+        self.form = Form.OURS if self.compiles_ours else form
         self.answer: Any = None
 
     def __iter__(self) -> Iterator[int]:
+        return self.prepared(lambda number: number)
+
+    def prepared(self, prepare: Callable[[int], T]) -> Iterator[T]:
+        """Each number becomes a round's inputs before the clock starts."""
         _return_free_memory()
         Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh, without what setting up took
-        counting = self.form is Form.OURS
-        while True:
-            number, graphs, count, started = self.pipe.recv(), _graphs(), ProductCount(counting), now()
+        counting = self.form is Form.OURS and not self.compiles_ours
+        for turn in itertools.count():
+            inputs, graphs, count, started = (
+                prepare(self.pipe.recv()),
+                _graphs(),
+                ProductCount(counting and not turn),
+                now(),
+            )
             with count:
-                yield number
-            seconds, counting = now() - started, False
+                yield inputs
+            seconds = now() - started
             answer = self.answer.detach().float().cpu().numpy() if torch.is_tensor(self.answer) else self.answer
             if (memory := psutil.virtual_memory()).available < memory.total / 2:
                 _return_free_memory()
+            if not turn:  # others may be warming up on this GPU
+                torch.cuda.empty_cache()
             self.pipe.send(Report(seconds, _peak_bytes(), count.operations, answer, _graphs() > graphs))
 
 
@@ -71,6 +87,9 @@ class Apart:
         self.process = context.Process(target=_serve, args=(contender, form, theirs))
         self.process.start()
         theirs.close()
+
+    def warm_up(self) -> Report:
+        return self.take_turn(0)
 
     def take_turn(self, number: int) -> Report:
         self.pipe.send(number)
@@ -94,7 +113,8 @@ def _serve(contender: Contender, form: Form, pipe: Connection) -> None:
     if form is not Form.SHIPPED:  # our commands do this, so a peer at its best may too
         keep_freed_memory()
     torch.manual_seed(0)
-    contender(form, Turns(pipe, form))
+    turns = Turns(pipe, form)
+    contender(turns.form, turns)
 
 
 def _graphs() -> int:

@@ -8,6 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from vitrail_core.answer_store import AnswerStore
+from vitrail_core.compiling import compile_frozen
 from vitrail_core.digests import digest_of
 from vitrail_core.errors import InputError, Preempted, require
 from vitrail_core.exchange import ClassLogits, ClassTrainBatch, DatasetFacts, Term
@@ -43,7 +44,7 @@ class Distillation(Callback):
         self.store: AnswerStore | None = None
         self.teacher = Teacher(read_weights(teacher), facts)
         if compile:
-            self.teacher.network.compile()
+            compile_frozen(self.teacher.network)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         dtype = {"bf16": torch.bfloat16, "16": torch.float16}.get(trainer.precision.partition("-")[0], torch.float32)

@@ -21,7 +21,6 @@ from vitrail_core.backbones import VisionTransformer
 from vitrail_core.classes import Classes
 from vitrail_core.compiling import compile_network
 from vitrail_core.errors import InputError
-from vitrail_core.exchange import BoxFacts
 from vitrail_core.optim import Optimizer, Schedule
 from vitrail_core.weights import Weights
 
@@ -91,7 +90,7 @@ class Stage:
         torch.manual_seed(seed)
         network = build("network", config["network"], nn.Module, **from_data)
         if config["compile"]:
-            compile_network(network, sizes_vary=isinstance(facts, BoxFacts))
+            compile_network(network, facts.preprocessing)
         task = part(
             "model", network=network, facts=facts, **{each: part(each) for each in ("loss", "optimizer", "schedule")}
         )

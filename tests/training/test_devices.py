@@ -7,6 +7,7 @@ import torch
 from lightning import Callback
 from torch.testing import assert_close
 
+import vitrail
 from tests.helpers import history_of, metrics_of, weights_of
 
 ON_GPU = ("--trainer.accelerator", "cuda", "--trainer.devices", 1)
@@ -85,3 +86,19 @@ def test_a_training_step_never_waits_for_the_gpu(cli, tiny, finished_run):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert history_of("run")[-1]["step"] == "12"
+
+
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+def test_compiled_predictors_answer_as_plain_ones_each_by_its_own_weights(cli, tiny, finished_run, shapes, device):
+    cli("reproduce", tiny, "--seed", 5, "--out", "twin")
+    images, found = sorted(shapes.glob("val/*/*"))[:3], []
+    for run in (finished_run, "twin"):
+        plain, compiled = (vitrail.load(run, device=device, overrides={"compile": each}) for each in (False, True))
+        scores = [[[label.score for label in answer] for answer in each(images)] for each in (plain, compiled)]
+        assert_close(*scores, atol=1e-3, rtol=0)
+        assert compiled.attention(images[0], compiled(images[:3])[0]).size
+        found.append(torch.tensor(scores[0]))
+    assert not torch.allclose(*found, atol=2e-3)
+    assert not torch._inductor.config.freezing

@@ -15,6 +15,7 @@ from tests.tasks import BACKBONE, TASKS
 from vitrail_core import models
 from vitrail_core.backbones import ResNet
 from vitrail_core.compiling import compile_network
+from vitrail_core.preprocessing import Rescaling
 
 
 class WatchOneStep(Callback):
@@ -57,7 +58,7 @@ def test_a_compiled_detector_takes_new_image_sizes_without_compiling_again(monke
     sizes = {"width": 32, "heads": 2, "mlp_width": 16, "encoder_depth": 3, "decoder_depth": 3, "dropout": 0}
     plain, compiled = (model(3, ResNet(**BACKBONE), queries=5, **sizes) for _ in range(2))
     compiled.load_state_dict(plain.state_dict())
-    compile_network(compiled, sizes_vary=True)
+    compile_network(compiled, Rescaling())
     graphs = []
     for height, width in torch.randint(130, 260, (8, 2)).tolist():
         batch = torch.randn(2, 3, height, width), torch.tensor([[height, width], [100, 90]])

@@ -18,6 +18,7 @@ from datamodules.transforms.normalising import normalise
 from vitrail.answers import Answer, Found
 from vitrail.trained import Trained
 from vitrail_core.attention_maps import query_maps
+from vitrail_core.compiling import compile_network
 from vitrail_core.errors import InputError, one_line
 from vitrail_core.images import Pixels, pixels_of, view_image
 from vitrail_core.resizing import Shape
@@ -43,6 +44,8 @@ class Predictor(ABC, Generic[Found]):
         self.preprocessing: Any = trained.preprocessing
         self.weights, self.config, self.threshold, self.device = trained.weights, trained.config, threshold, device
         self.classes = trained.weights.classes
+        if self.config["compile"]:
+            compile_network(self.network, self.preprocessing, frozen=True)
 
     @abstractmethod
     def resized(self, pixels: Pixels) -> Pixels: ...

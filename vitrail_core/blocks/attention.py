@@ -145,7 +145,7 @@ def _placed(tokens: Tensor, positions: Tensor | None) -> Tensor:
 def recorded_attention(network: nn.Module) -> Iterator[list[Tensor]]:
     """Collect the [B, heads, Q, N] weights of every attention that runs inside the block, in order."""
     recorded: list[Tensor] = []
-    with ExitStack() as stack:
+    with ExitStack() as stack, torch.compiler.set_stance("force_eager"):
         for module in network.modules():
             if isinstance(module, MultiHeadAttention):
                 module.recorded = recorded
