@@ -13,7 +13,7 @@ from callbacks import checkpoints
 from tests.helpers import host_waits
 from tests.tasks import BACKBONE, TASKS
 from vitrail_core import models
-from vitrail_core.backbones import ResNet
+from vitrail_core.backbones import ReducedResNet, ResNet
 from vitrail_core.compiling import compile_network
 from vitrail_core.preprocessing import Rescaling
 
@@ -65,6 +65,12 @@ def test_a_compiled_detector_takes_new_image_sizes_without_compiling_again(monke
         assert_close(compiled(*batch).boxes, plain(*batch).boxes)
         graphs.append(counter.frame_count)
     assert 0 < graphs[0] == graphs[-1] <= 6
+
+
+def test_a_network_of_one_image_size_compiles_to_one_graph():
+    network, images = models.Lstr(ReducedResNet()).eval(), torch.randn(1, 3, 64, 96)
+    with torch.no_grad():
+        assert_close(torch.compile(network, backend="eager", fullgraph=True)(images), network(images))
 
 
 def test_short_epochs_of_a_large_network_are_saved_only_now_and_then_but_always_the_last(cli, tiny, monkeypatch):

@@ -87,7 +87,8 @@ class Decoder(nn.Module):
         extra = self.extra_queries if self.training else None
         queries = (self.queries if extra is None else torch.cat([extra, self.queries]))[None].to(memory.tokens.dtype)
         groups = queries.shape[1] // len(self.queries)
-        state, states = queries.new_zeros(memory.tokens.shape[0], *queries.shape[1:]), list[Tensor]()
+        state = queries.new_zeros(memory.tokens.shape[0], *queries.shape[1:])
+        states: list[Tensor] = []
         for layer in self.layers:
             state = layer(state, memory.tokens, queries, memory.positions, None, memory.padding, groups=groups)
             states += state.chunk(groups, dim=1) if groups > 1 else [state]
