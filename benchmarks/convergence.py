@@ -168,7 +168,7 @@ def _dataset(study: Study, root: Path, whole: bool) -> Path:
 
 
 def _on_all_cores(study: Study, root: Path, runs: list[tuple[Side, float, int]]) -> dict[str, list[Curve]]:
-    with multiprocessing.get_context("spawn").Pool(min(os.cpu_count() or 1, len(runs)), _one_thread) as pool:
+    with multiprocessing.get_context("spawn").Pool(min(os.process_cpu_count() or 1, len(runs)), _one_thread) as pool:
         trained = pool.starmap(partial(train, study, root), runs, chunksize=1)
     curves: dict[str, list[Curve]] = {}
     for (side, *_), curve in zip(runs, trained, strict=True):

@@ -29,7 +29,7 @@ def _contend(root: Path, form: Form, turns: Turns) -> None:
         if form is Form.OURS:
             turns.answer = list(lane_figures(truth, found).values())
         else:
-            turns.answer = np.mean(list(map(score_lane_by_lane, truth, found)), axis=0)
+            turns.answer = np.mean(list(map(score_lane_by_lane, truth, found, strict=True)), axis=0)
 
 
 def score_lane_by_lane(frame: Frame, found: Columns) -> tuple[float, float, float]:

@@ -33,12 +33,17 @@ def write_between_marks(page: Path, name: str, text: str) -> None:
     write_text(page, f"{before}{text}\n{after}")
 
 
-def update_table(page: Path, name: str, caption: str, columns: Sequence[str], order: list[str], row: list[str]) -> None:
-    """The table's other rows stay, if they were measured as the `caption` says. Rows are named in their first cell."""
-    lines = _parts(page, name)[1].splitlines()
-    kept = [line[2:-2].split(" | ") for line in lines[4:]] if lines[:1] == [caption] else []
-    rows = {cells[0].strip("`"): cells for cells in (*kept, row)}
-    write_between_marks(page, name, f"{caption}\n\n{table(columns, [rows[each] for each in order if each in rows])}")
+def update_table(page: Path, name: str, setup: str, columns: Sequence[str], order: list[str], row: list[str]) -> None:
+    """The `row` replaces the one of its name. Every row ends in the number of its setup, and those are listed below."""
+    text = _parts(page, name)[1]
+    stated = dict(re.findall(r"^(\d+)\. (.*)", text, re.MULTILINE))
+    kept = [line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("| `")]
+    newest = {cells[0]: (cells[:-1], stated[cells[-1]]) for cells in kept} | {row[0]: (row, setup)}
+    rows = [newest[key] for each in order if (key := f"`{each}`") in newest]
+    numbers = {each: str(number) for number, each in enumerate(dict.fromkeys(own for _, own in rows), start=1)}
+    listed = "\n".join(f"{number}. {each}" for each, number in numbers.items())
+    body = table([*columns, "Setup"], [[*cells, numbers[own]] for cells, own in rows])
+    write_between_marks(page, name, f"{body}\n\n{listed}")
 
 
 def _parts(page: Path, name: str) -> tuple[str, ...]:

@@ -52,12 +52,12 @@ class Match:
     def data(self, **changes: Any) -> Any:
         return build("data", self.config["data"] | changes, Loading)  # type: ignore[type-abstract]
 
-    def contest(self, theirs: Callable[["Match", Any, Form, Turns], None]) -> Contest:
+    def contest(self, theirs: Callable[[Match, Any, Form, Turns], None]) -> Contest:
         images = self.config["data"]["batch_size"] if self.training else self.predicted_a_round
         contender, bf16 = partial(self._contend, theirs), self.setting.bf16(self.training)
         return Contest("transformers", images, contender, bf16=bf16, more_rounds=2)
 
-    def _contend(self, theirs: Callable[["Match", Any, Form, Turns], None], form: Form, turns: Turns) -> None:
+    def _contend(self, theirs: Callable[[Match, Any, Form, Turns], None], form: Form, turns: Turns) -> None:
         model, probe = self.twin(), torch.randn(1, 3, 256, 320)
         if form is Form.OURS:
             stage = Stage.build("train", self.config)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import psutil
 import torch
@@ -19,8 +19,6 @@ from benchmarks.products import ProductCount
 from vitrail.process import keep_freed_memory
 
 IMPORTED_ONCE = ["benchmarks.rows", "transformers.modeling_utils", "torch._inductor.compile_fx"]
-
-T = TypeVar("T")
 
 
 class Form(Enum):
@@ -53,7 +51,7 @@ class Turns:
     def __iter__(self) -> Iterator[int]:
         return self.prepared(lambda number: number)
 
-    def prepared(self, prepare: Callable[[int], T]) -> Iterator[T]:
+    def prepared[T](self, prepare: Callable[[int], T]) -> Iterator[T]:
         """Each number becomes a round's inputs before the clock starts."""
         _return_free_memory()
         Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh, without what setting up took

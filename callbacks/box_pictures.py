@@ -27,7 +27,9 @@ class BoxPictures(Pictures[Scene]):
     def training_tile(self, batch: Any, place: int) -> Tile:
         image, (labels, boxes, counts, *_) = batch.images[place], batch.targets
         height, width = image.shape[1:] if batch.sizes is None else batch.sizes[place].tolist()
-        marks = list(map(Mark, to_corners(boxes[place, : counts[place]]).tolist(), labels[place].tolist()))
+        marks = list(
+            map(Mark, to_corners(boxes[place, : counts[place]]).tolist(), labels[place].tolist(), strict=False)
+        )
         return draw_boxes(self.picture(image[:, :height, :width]), self.facts, marks, []), []
 
     def scene(self, outputs: Any, batch: Any, place: int) -> Scene:

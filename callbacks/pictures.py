@@ -1,7 +1,7 @@
 """When pictures are taken, whatever the task."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from PIL import Image
@@ -10,10 +10,8 @@ from torch import Tensor
 from callbacks.sheets import Line, Tile, contact_sheet, image_loggers, publish, thumbnail
 from vitrail_core.errors import require
 
-Scene = TypeVar("Scene")
 
-
-class Pictures(Callback, ABC, Generic[Scene]):
+class Pictures[Scene](Callback, ABC):
     """Draw the first `count` training images with their targets and, at each validation, the first answers.
 
     A validation outside training also draws its best and its worst images. Sheets go to `pictures/` in the trainer's

@@ -91,7 +91,7 @@ class PseudoLabels(Callback):
         try:
             stored = trainer.strategy.broadcast(load_file(path) if first else {})
             clusters, same = Clusters(stored["labels"], stored["centres"]), torch.equal(stored["images"], of_images)
-        except (SafetensorError, KeyError):
+        except SafetensorError, KeyError:
             raise InputError(f"{path} is not as the run left it. Restore it, or choose another --out.") from None
         if not same:
             raise InputError(

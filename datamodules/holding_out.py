@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,6 @@ from scipy.sparse.csgraph import connected_components
 from vitrail_core.classes import turns_by_key
 from vitrail_core.errors import InputError, NoSplit, require
 from vitrail_core.files import is_file
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class HoldOut:
     def __post_init__(self) -> None:
         require(0 <= self.share <= 1, "share is a fraction of the images, from 0 to 1")
 
-    def only_split(self, find: Callable[[str], T], unnamed: Callable[[], T], validation_is_named: bool) -> T | None:
+    def only_split[T](self, find: Callable[[str], T], unnamed: Callable[[], T], validation_is_named: bool) -> T | None:
         """What is to be divided: a training split that has no other, or else labels that name no such split."""
         found = {}
         for split in ("train", "val") if self.share else ():
@@ -82,7 +80,7 @@ class Division:
         paths: Sequence[Path],
         classes: NDArray[np.int64] | None = None,
         identities: Sequence[str] | None = None,
-    ) -> "Division":
+    ) -> Division:
         """An image stays on one side with its copies or, if there are `identities`, with its identity."""
         names = [unicodedata.normalize("NFC", name) for name in names]  # macOS spells accents differently
         sizes = [path.stat().st_size if is_file(path) else 0 for path in paths]
@@ -90,7 +88,7 @@ class Division:
         if isinstance(rule, HoldOut):
             held = rule.chosen(groups, classes, least)
         else:
-            held = ~np.isin(groups, list(compress(groups, map(rule.holds, names, sizes))))
+            held = ~np.isin(groups, list(compress(groups, map(rule.holds, names, sizes, strict=True))))
         if len(set(compress(groups, held))) < least:
             spare = "distinct images" if isinstance(rule, HoldOut) else "images that the run has not trained on"
             raise InputError(f"{source} has too few {spare} to hold any out. Add more, or a validation split.")

@@ -18,7 +18,7 @@ class RawIndexedBatch(NamedTuple):
     indices: Tensor
 
     @classmethod
-    def of(cls, images: Sequence[NDArray[Any]], order: EvalOrder) -> "RawIndexedBatch":
+    def of(cls, images: Sequence[NDArray[Any]], order: EvalOrder) -> RawIndexedBatch:
         return cls(
             torch.from_numpy(np.stack(images)), torch.from_numpy(np.where(order.counted, order.indices, PADDING))
         )

@@ -201,6 +201,8 @@ class Loading(LightningDataModule, ABC):
             pin_memory=device.type == "cuda",
             persistent_workers=workers > 0,
             worker_init_fn=_start_worker,
+            # Forked workers share the dataset's index. Python's default would import torch and copy that for each.
+            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         )
 
 

@@ -25,7 +25,7 @@ class BatchPlan:
     group: int = 1  # samples that stay together
 
     @classmethod
-    def within(cls, micro_batch_size: int, batch_size: int, processes: int) -> "BatchPlan":
+    def within(cls, micro_batch_size: int, batch_size: int, processes: int) -> BatchPlan:
         plan = cls(batch_size, processes, math.ceil(batch_size / (processes * micro_batch_size)))
         if plan.parts > batch_size:
             raise InputError(
@@ -87,7 +87,7 @@ class TrainOrder(NamedTuple):
     slots: range
 
     @classmethod
-    def of(cls, batch: Indices) -> "TrainOrder":
+    def of(cls, batch: Indices) -> TrainOrder:
         """For these samples alone, outside any training."""
         return cls(0, batch, BatchPlan(len(batch), 1, 1), range(len(batch)))
 

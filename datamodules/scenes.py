@@ -26,7 +26,7 @@ class RawTrainBatch(NamedTuple):
     @classmethod
     def of(
         cls, images: Sequence[Pixels], frame: Shape, targets: Any, order: TrainOrder, seed: int, fill: int | None = None
-    ) -> "RawTrainBatch":
+    ) -> RawTrainBatch:
         """Padding has the grey level `fill`, or else is zero once normalised."""
         sizes = torch.tensor([image.shape[:2] for image in images])
         blank = fill is None and any(image.shape[:2] != frame for image in images)
@@ -60,7 +60,7 @@ class RawEvalBatch(NamedTuple):
         order: EvalOrder,
         truths: Sequence[Any] = (),
         mirror: bool = False,
-    ) -> "RawEvalBatch":
+    ) -> RawEvalBatch:
         """`weights` says which shapes the images are shown at, and how much each counts."""
         scales = (np.stack([resize_exactly(image, *shape, "bilinear") for image in images]) for shape in weights)
         indices = tuple(order.indices.tolist()) if order.counted else (PADDING,) * len(images)

@@ -14,7 +14,7 @@ def load(
     threshold: float = 0.5,
     device: str | None = None,
     overrides: dict[str, Any] | None = None,
-) -> "Predictor[Any]":
+) -> Predictor[Any]:
     """A predictor for a finished run, or for a recipe and `weights`.
 
     It runs on a GPU if there is one, unless a `device` is named. `overrides` are as on the command line, such as
@@ -29,5 +29,5 @@ def load(
         from vitrail.trained import Trained
 
     options = (overrides or {}) | ({} if weights is None else {"weights": fspath(weights)})
-    job = without_data(fspath(run_or_recipe), layer({}, *map(nested, options, options.values())))
+    job = without_data(fspath(run_or_recipe), layer({}, *map(nested, options, options.values(), strict=True)))
     return predictor_for(Trained.of(job), threshold, device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from hotcoco import mask as rle
@@ -68,11 +68,8 @@ class Appearance(Finding):
     vector: list[float]
 
 
-Found = TypeVar("Found", bound=Finding)
-
-
 @dataclass(frozen=True)
-class Answer(Generic[Found]):
+class Answer[Found: Finding]:
     """Of one image: its findings, best first. Those without a score come largest first."""
 
     width: int

@@ -9,7 +9,7 @@ import pkgutil
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
 from torch import nn
@@ -17,11 +17,10 @@ from torch import nn
 from vitrail.config import Config, flat
 from vitrail_core.errors import InputError, one_line, suggest
 
-T = TypeVar("T")
 FOR_PARTS = ("image_size",)  # of what a section is offered
 
 
-def named_class(section: str, spec: Any, base: type[T]) -> type[T]:
+def named_class[T](section: str, spec: Any, base: type[T]) -> type[T]:
     if not isinstance(spec, dict) or not isinstance(path := spec.get("class_path"), str):
         raise InputError(f"The recipe has no '{section}'. Check the spelling, or add it with a class_path.")
     try:
@@ -41,7 +40,7 @@ def complete(section: str, spec: Any, base: type, supplied: tuple[str, ...]) -> 
     return {"class_path": spec["class_path"], **parts, **json.loads(json.dumps(arguments.as_dict(), default=str))}
 
 
-def build(section: str, spec: Config, base: type[T], **offered: Any) -> T:
+def build[T](section: str, spec: Config, base: type[T], **offered: Any) -> T:
     """The section's object. It receives those of the `offered` arguments that its class asks for."""
     named: Any = named_class(section, spec, base)
     handed_on = {name: value for name, value in offered.items() if name in FOR_PARTS}

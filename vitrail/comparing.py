@@ -26,7 +26,7 @@ class _Run:
     series: dict[str, dict[int, float]]
 
     @classmethod
-    def read(cls, path: Path) -> "_Run":
+    def read(cls, path: Path) -> _Run:
         if not (folder := RunFolder(path)).started:
             raise InputError(f"{path} is not a run folder.")
         plan, metrics = folder.stored_plan(), folder.metrics() if folder.finished else {}

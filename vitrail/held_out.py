@@ -35,7 +35,7 @@ def for_scoring(job: Job, config: Config, weights: Weights) -> tuple[Config, Tra
     for trained_on in (TrainedOn(read_json_object(file)) for file in listings[:1]):
         with suppress(InputError):  # a fault of the data itself shows again later
             images = build_data(whole, 0, weights.classes).division
-            if images and any(map(trained_on.holds, images.names, images.sizes)):
+            if images and any(map(trained_on.holds, images.names, images.sizes, strict=True)):
                 return whole, trained_on
     try:
         return undivided if build_data(undivided, 0, weights.classes).eval_count else whole, None

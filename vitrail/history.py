@@ -18,7 +18,7 @@ class History:
             for row in csv.DictReader(io.StringIO(read_text(path) if path.is_file() else "")):
                 step, stage = int(row.pop("step")), row.pop("stage")
                 self.add(stage, step, {name: float(text) for name, text in row.items() if text})
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise InputError(
                 f"{path} is not as the run left it. Restore it, or remove it to go on without it."
             ) from None

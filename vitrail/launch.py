@@ -142,7 +142,7 @@ def _wait_for_the_end_or_a_failure(processes: list[Any], reports: Path) -> None:
 
 def _shared_environment(count: int, nodes: int) -> dict[str, str]:
     """Defaults, which the user's own variables beat."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     environment = {"OMP_NUM_THREADS": str(max(cores // count, 1))}
     if nodes == 1:
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -155,7 +155,6 @@ def _shared_environment(count: int, nodes: int) -> dict[str, str]:
 def _rank(work: Callable[[], None], rank: int, count: int, environment: dict[str, str], reports: Path) -> None:
     os.environ.update(environment | os.environ)
     os.environ.update(LOCAL_RANK=str(rank), RANK=str(int(os.environ.get("NODE_RANK", 0)) * count + rank))
-    multiprocessing.set_start_method(None, force=True)  # loader workers need not be spawned just because we were
     tune_process()
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:

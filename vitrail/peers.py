@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
 from vitrail.config import Config, without
 from vitrail.trainers import make_trainer
 from vitrail_core.errors import InputError
-
-T = TypeVar("T")
 
 
 class Peers:
@@ -23,7 +20,7 @@ class Peers:
     def device(self) -> torch.device:
         return self.strategy.root_device
 
-    def from_first(self, work: Callable[[], T]) -> T:
+    def from_first[T](self, work: Callable[[], T]) -> T:
         """Only the first process does the `work`. All get its result, or its complaint."""
         outcome: T | InputError | None = None
         if self.strategy.is_global_zero:

@@ -45,7 +45,7 @@ class Plan:
     stages: dict[str, Config]
 
     @classmethod
-    def of(cls, recipe: Config, overrides: Config) -> "Plan":
+    def of(cls, recipe: Config, overrides: Config) -> Plan:
         """A stage is the recipe, then its own changes, then the overrides, then the overrides that name it."""
         for config in (recipe, overrides):
             _check_keys(

@@ -71,14 +71,14 @@ class RunState:
     micro_batches: dict[str, int] = field(default_factory=dict)  # by stage, where the memory decided
 
     @classmethod
-    def read(cls, path: Path) -> "RunState":
+    def read(cls, path: Path) -> RunState:
         saved = read_json_object(path)
         try:
             saved["classes"] = tuple(saved["classes"])
             saved["stages"] = {name: StageResult(**result) for name, result in saved["stages"].items()}
             saved["ablation"] = Ablation(**saved.get("ablation", {}))
             return cls(**saved)
-        except (AttributeError, KeyError, TypeError):
+        except AttributeError, KeyError, TypeError:
             raise InputError(f"{path} is not as the run left it. Restore it, or choose another --out.") from None
 
 

@@ -75,7 +75,7 @@ class Stage:
         number: int = 0,
         classes: Classes | None = None,
         trained_on: TrainedOn | None = None,
-    ) -> "Stage":
+    ) -> Stage:
         seed = config["seed"] + number * 1_000_003  # or a second stage would replay the first one's batches
 
         def part(section: str, **offered: object) -> object:

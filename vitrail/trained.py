@@ -23,7 +23,7 @@ class Trained:
     config: Config  # of the stage that scores it
 
     @classmethod
-    def of(cls, job: Job) -> "Trained":
+    def of(cls, job: Job) -> Trained:
         plan, weights = plan_evaluation(job)
         preprocessing = preprocessing_of(plan.first["data"]["preprocessing"])
         things = weights.things or weights.arguments.get("things") or presumed_things(weights.classes)

@@ -68,7 +68,9 @@ def same_classes(a: Classes, b: Classes) -> bool:
     """ADE20K's 150 names are lists of synonyms, and published weights keep only some of each."""
     if len(a) == len(b) == 150:
         words = ([set(re.split(r"\s*[,;]\s*", name.strip())) for name in names] for names in (a, b))
-        return a == b or (any("," in name for name in a + b) and sum(map(bool, map(set.intersection, *words))) >= 135)
+        return a == b or (
+            any("," in name for name in a + b) and sum(map(bool, map(set.intersection, *words, strict=True))) >= 135
+        )
     return a == b
 
 

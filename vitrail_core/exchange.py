@@ -136,7 +136,7 @@ class BoxOutputs(NamedTuple):
 
     logits: Tensor  # [L, B, Q, K]; a softmax head adds a last column for "no object"
     boxes: Tensor  # fp32 [L, B, Q, 4]: (cx, cy, w, h), as fractions of the unpadded image
-    proposals: "BoxOutputs | None" = None  # of a first stage that knows no classes
+    proposals: BoxOutputs | None = None  # of a first stage that knows no classes
 
 
 class VectorOutputs(NamedTuple):
@@ -159,7 +159,7 @@ class KernelOutputs(NamedTuple):
     masks: Masks
     stuff_kernels: Tensor  # [K]: each class's own kernel; −1 for things
     semantic: Tensor | None = None  # [B, K, h, w]
-    proposals: "KernelOutputs | None" = None  # the first masks, which have no classes
+    proposals: KernelOutputs | None = None  # the first masks, which have no classes
 
 
 class PixelLogits(NamedTuple):

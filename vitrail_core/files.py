@@ -7,13 +7,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from vitrail_core.errors import InputError, one_line
 
-T = TypeVar("T")
 MEGABYTE = 10**6
 LARGEST_LIST, LARGEST_ANNOTATIONS = 1_000 * MEGABYTE, 8_000 * MEGABYTE  # COCO's largest file has 470 MB
 
@@ -61,7 +60,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_records(path: Path, schema: type[T], what: str) -> T:
+def read_records[T](path: Path, schema: type[T], what: str) -> T:
     """A large JSON file, checked as it is read. Fields that the `schema` lacks are skipped, and take no memory."""
     try:
         return msgspec.json.decode(read_text(path, LARGEST_ANNOTATIONS), type=schema, strict=False)
@@ -96,7 +95,7 @@ def replacing(path: Path, keep_previous: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def kept_if_stopped(writing: AbstractContextManager[T]) -> Iterator[T]:
+def kept_if_stopped[T](writing: AbstractContextManager[T]) -> Iterator[T]:
     """Whatever ends the block, the `writing` ends as if all had gone well. Only then is that raised."""
     with writing as writer:
         try:

@@ -15,7 +15,7 @@ class Probe(NamedTuple):
     labels: Tensor  # [K]: the classes that it has seen
 
     @classmethod
-    def fit(cls, features: Tensor, labels: Tensor, ridge: float = RIDGE) -> "Probe":
+    def fit(cls, features: Tensor, labels: Tensor, ridge: float = RIDGE) -> Probe:
         """From standardised features to targets of ±1, in fp64."""
         spread, mean = torch.std_mean(features.double(), dim=0, correction=0)
         x = F.pad((features - mean) / (spread + 1e-5), (0, 1), value=CONSTANT)

@@ -23,7 +23,7 @@ class ScalingLaw(NamedTuple):
         return self.a * (compute + self.d) ** -self.b + self.c
 
     @classmethod
-    def fit(cls, compute: Floats, errors: Floats) -> "ScalingLaw":
+    def fit(cls, compute: Floats, errors: Floats) -> ScalingLaw:
         """Bounded least squares on the errors' logarithms, from several starts. It needs at least four points."""
         unit, errors = np.exp(np.log(compute).mean()), np.maximum(errors, 1e-6)
         x = compute / unit

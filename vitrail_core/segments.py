@@ -15,11 +15,11 @@ class Segments(NamedTuple):
     numbers: NDArray[Any]  # [H, W]: each pixel's segment, counted from 1; 0 is void
     labels: NDArray[np.int64]  # [S]
 
-    def only(self, kept: NDArray[np.bool_]) -> "Segments":
+    def only(self, kept: NDArray[np.bool_]) -> Segments:
         """The others become void."""
         return Segments(np.append(0, kept.cumsum() * kept).astype(np.int32)[self.numbers], self.labels[kept])
 
-    def with_stuff_merged(self, things: NDArray[np.bool_]) -> "Segments":
+    def with_stuff_merged(self, things: NDArray[np.bool_]) -> Segments:
         """`things` says for each class whether it is one."""
         keys = np.where(things[self.labels], len(things) + np.arange(len(self.labels)), self.labels)
         _, firsts, merged = np.unique(keys, return_index=True, return_inverse=True)

@@ -33,7 +33,7 @@ class Pairs:
     def labels(self, index: int) -> NDArray[np.int16]:
         return self.legend.read(Path(self.masks[index]))
 
-    def only(self, kept: NDArray[np.bool_]) -> "Pairs":
+    def only(self, kept: NDArray[np.bool_]) -> Pairs:
         return Pairs(self.names[kept], self.images[kept], self.masks[kept], self.legend)
 
     def paths(self) -> list[Path]:

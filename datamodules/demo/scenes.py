@@ -83,7 +83,7 @@ def _scenes(folder: Path, split: str, count: int, stuff: bool) -> Iterator[Scene
             pixels[inside] = pixels[inside] * TINTS[category] if category in STUFF else _colour(rng, category)
             numbers[inside] = place
         Image.fromarray(pixels).save(folder / f"{number:012d}.jpg", quality=92)
-        masks = rle.encode(numbers[..., None] == np.arange(1, len(outlines) + 1))
+        masks: Any = rle.encode(numbers[..., None] == np.arange(1, len(outlines) + 1))
         segments = [
             {
                 "id": place,

@@ -28,7 +28,7 @@ class LabelledImages:
     labels: NDArray[np.int64]
 
     @classmethod
-    def of(cls, folder: Path, files_by_class: Mapping[str, Sequence[str]]) -> "LabelledImages":
+    def of(cls, folder: Path, files_by_class: Mapping[str, Sequence[str]]) -> LabelledImages:
         classes = tuple(sorted(files_by_class))
         files = np.array([os.fsencode(file) for name in classes for file in files_by_class[name]], np.bytes_)
         labels = np.repeat(np.arange(len(classes)), [len(files_by_class[name]) for name in classes])
@@ -46,10 +46,10 @@ class LabelledImages:
     def paths(self) -> list[Path]:
         return [self.folder / name for name in self.names()]
 
-    def only(self, kept: NDArray[np.bool_ | np.int64]) -> "LabelledImages":
+    def only(self, kept: NDArray[np.bool_ | np.int64]) -> LabelledImages:
         return replace(self, files=self.files[kept], labels=self.labels[kept])
 
-    def relabelled(self, classes: Classes, classes_of: str) -> "LabelledImages":
+    def relabelled(self, classes: Classes, classes_of: str) -> LabelledImages:
         columns = columns_of(self.classes, classes, names_of=str(self.folder), classes_of=classes_of)
         return replace(self, classes=classes, labels=np.array(columns)[self.labels])
 

@@ -16,7 +16,7 @@ class Erasure(NamedTuple):
     noise: Tensor  # [E, 3], in normalised units
 
     @classmethod
-    def draw(cls, rngs: Sequence[Random], size: int, probability: float) -> "Erasure":
+    def draw(cls, rngs: Sequence[Random], size: int, probability: float) -> Erasure:
         places, noise = [np.empty(0, np.int64)], [np.empty((0, 3), np.float32)]
         grid = np.arange(size * size).reshape(size, size)
         for sample, rng in enumerate(rngs):

@@ -15,7 +15,7 @@ class Mix(NamedTuple):
     box: Box | None = None  # CutMix takes this box from the partner; mixup blends everywhere
 
     @classmethod
-    def draw(cls, rng: Random, size: int, mixup: float, cutmix: float) -> "Mix":
+    def draw(cls, rng: Random, size: int, mixup: float, cutmix: float) -> Mix:
         """`mixup` and `cutmix` are each method's α, 0 to turn it off. With both on, a coin decides."""
         if cutmix and (not mixup or rng.random() < 0.5):
             half = int(size * math.sqrt(1 - rng.betavariate(cutmix, cutmix))) // 2

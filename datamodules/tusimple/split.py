@@ -22,7 +22,7 @@ class LaneSplit:
     shapes: NDArray[np.int64]  # [N, 2]: (height, width)
 
     @classmethod
-    def read(cls, root: Path, files: Sequence[Path], split: str, images: str | None) -> "LaneSplit":
+    def read(cls, root: Path, files: Sequence[Path], split: str, images: str | None) -> LaneSplit:
         frames, paths, shapes = list[Frame](), list[Path](), list[Shape]()
         for file in files:
             start, labelled = len(frames), read_labels(file)
@@ -41,7 +41,7 @@ class LaneSplit:
     def __len__(self) -> int:
         return len(self.frames)
 
-    def only(self, kept: NDArray[np.bool_]) -> "LaneSplit":
+    def only(self, kept: NDArray[np.bool_]) -> LaneSplit:
         return LaneSplit(list(compress(self.frames, kept)), list(compress(self.paths, kept)), self.shapes[kept])
 
     def image(self, index: int, size: Shape) -> Pixels:

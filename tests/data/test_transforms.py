@@ -43,7 +43,7 @@ def test_crops_are_distributed_as_timms(shape):
     image = Image.new("L", shape[::-1])
     theirs = [RandomResizedCropAndInterpolation.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(3000)]
     ours = [random_crop(Random(seed), *shape, (0.08, 1)) for seed in range(3000)]
-    assert all(map(same_distribution, np.transpose(ours), np.transpose(theirs)))
+    assert all(map(same_distribution, np.transpose(ours), np.transpose(theirs), strict=True))
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])

@@ -33,7 +33,9 @@ def random_frames(seed):
 @given(st.integers(0, 10_000))
 def test_scores_equal_the_lane_by_lane_way(seed):
     truth, found = random_frames(seed)
-    np.testing.assert_allclose(frame_scores(truth, found), list(map(score_lane_by_lane, truth, found)), atol=1e-12)
+    np.testing.assert_allclose(
+        frame_scores(truth, found), list(map(score_lane_by_lane, truth, found, strict=True)), atol=1e-12
+    )
 
 
 @given(st.integers(0, 10_000))

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from itertools import batched, groupby
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 import cv2
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from callbacks.sheets import Line, contact_sheet
 from datamodules.transforms.normalising import normalise
-from vitrail.answers import Answer, Found
+from vitrail.answers import Answer, Finding
 from vitrail.trained import Trained
 from vitrail_core.attention_maps import query_maps
 from vitrail_core.compiling import compile_network
@@ -27,10 +27,9 @@ SHORTEST_DRAWN, LONGEST_DRAWN, TILE, MOST_TILES = 320, 1280, 400, 12
 CPU_BATCH_PIXELS = 16 * 224 * 224  # more than this at once falls out of a CPU's caches
 
 Source = str | PathLike[str] | Image.Image | Pixels
-T = TypeVar("T")
 
 
-class Predictor(ABC, Generic[Found]):
+class Predictor[Found: Finding](ABC):
     """Call it with an image for an `Answer`, or with several for a list. Images of one shape run as a batch.
 
     An image is a path, a Pillow image, or a uint8 RGB array of [height, width, 3].
@@ -77,12 +76,12 @@ class Predictor(ABC, Generic[Found]):
         pixels = _pixels(image)
         return (pixels.shape[0], pixels.shape[1]), self.resized(pixels)
 
-    def answers(self, prepared: Iterable[tuple[T, Shape, Pixels]]) -> Iterator[tuple[T, Answer[Found]]]:
+    def answers[T](self, prepared: Iterable[tuple[T, Shape, Pixels]]) -> Iterator[tuple[T, Answer[Found]]]:
         """In order. Each image comes with anything that the caller wants back beside its answer."""
         for (height, width, _), alike in groupby(prepared, lambda each: each[2].shape):
             most = self.config["data"]["eval_batch_size"]
             most = min(most, max(CPU_BATCH_PIXELS // (height * width), 1)) if self.device.type == "cpu" else most
-            while batch := list(islice(alike, most)):
+            for batch in batched(alike, most, strict=False):
                 tags, shapes, pixels = zip(*batch, strict=True)
                 with torch.no_grad():
                     found = list(self.findings(self._normalised(pixels), list(shapes)))

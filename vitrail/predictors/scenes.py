@@ -11,7 +11,7 @@ from torch import Tensor
 
 from callbacks.drawing import Mark, draw_boxes, draw_segments, painted
 from datamodules.transforms.geometry import resize_exactly
-from vitrail.answers import Answer, Box, Found, Region
+from vitrail.answers import Answer, Box, Finding, Region
 from vitrail.predictors.base import Predictor, best_first
 from vitrail_core.attention_maps import has_query_maps
 from vitrail_core.exchange import EvalPass
@@ -21,7 +21,7 @@ from vitrail_core.resizing import Shape
 from vitrail_core.segments import Segments
 
 
-class _ScenePredictor(Predictor[Found]):
+class _ScenePredictor[Found: Finding](Predictor[Found]):
     def resized(self, pixels: Pixels) -> Pixels:
         height, width = self.preprocessing.shape(*pixels.shape[:2])
         return resize_exactly(pixels, height, width, "bilinear")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from rich import box
 from rich.console import Console
@@ -14,8 +13,6 @@ from vitrail.launch import is_first_process
 from vitrail.report.results import ABLATION_NOTE, Row, ablation_cells, columns, percent
 from vitrail.run_folder import REPORT, Ablation
 
-T = TypeVar("T")
-
 
 def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, quiet=not is_first_process())
@@ -25,7 +22,7 @@ def say(text: str) -> None:
     _console().print(text, soft_wrap=True)
 
 
-def counted(work: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+def counted[T](work: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
     """The `work`, under a progress bar in a terminal."""
     columns = TextColumn(title), BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=(console := _console()), transient=True, disable=not console.is_terminal) as bars:

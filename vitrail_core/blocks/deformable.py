@@ -21,7 +21,7 @@ class Anchors(NamedTuple):
     high: Tensor
 
     @classmethod
-    def around(cls, references: Tensor, extents: Tensor, atlas: Atlas, points: int) -> "Anchors":
+    def around(cls, references: Tensor, extents: Tensor, atlas: Atlas, points: int) -> Anchors:
         """`references` are [B or 1, Q, 2] points or [B, Q, 4] boxes, as fractions of the unpadded image.
 
         `extents` is [B or 1, 2, L]: each level's unpadded width and height in cells.

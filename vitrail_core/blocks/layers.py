@@ -32,7 +32,7 @@ class LayerSpec:
     norm_eps: float = 1e-5
 
     @classmethod
-    def of_detr(cls, width: int, heads: int, mlp_width: int, dropout: float) -> "LayerSpec":
+    def of_detr(cls, width: int, heads: int, mlp_width: int, dropout: float) -> LayerSpec:
         return cls(width, heads, mlp_width, False, "relu", dropout, attention_dropout=dropout)
 
     def attention(self) -> MultiHeadAttention:

@@ -24,7 +24,7 @@ class Atlas:
     sizes: Tensor  # [2, L]: (columns, rows)
 
     @classmethod
-    def of(cls, maps: Sequence[Tensor]) -> "Atlas":
+    def of(cls, maps: Sequence[Tensor]) -> Atlas:
         shapes = [(features.shape[2], features.shape[3]) for features in maps]
         tops = accumulate((rows + cls.MARGIN for rows, _ in shapes), initial=cls.MARGIN)
         numbers = [[cls.MARGIN, top, columns, rows] for top, (rows, columns) in zip(tops, shapes, strict=False)]

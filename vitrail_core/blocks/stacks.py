@@ -20,7 +20,7 @@ class Memory(NamedTuple):
     padding: Tensor | None  # [B, N]
 
     @classmethod
-    def of(cls, features: Tensor, images: Tensor, sizes: Tensor | None, offset: float = 0.0) -> "Memory":
+    def of(cls, features: Tensor, images: Tensor, sizes: Tensor | None, offset: float = 0.0) -> Memory:
         """`features` is [B, D, h, w]. `sizes` is each image's unpadded [B, 2] (height, width), if any is padded."""
         if sizes is None:
             return cls._masked(features, None, offset)
@@ -29,7 +29,7 @@ class Memory(NamedTuple):
         return cls._masked(features, padding, offset)
 
     @classmethod
-    def within(cls, features: Tensor, images: Tensor, spans: Tensor | None) -> "Memory":
+    def within(cls, features: Tensor, images: Tensor, spans: Tensor | None) -> Memory:
         """For rotated images. `spans` is [B, H, 2]: the first real pixel of each row, and the one after the last."""
         if spans is None:
             return cls._masked(features, None)
@@ -38,7 +38,7 @@ class Memory(NamedTuple):
         return cls._masked(features, (columns < first) | (columns >= end))
 
     @classmethod
-    def _masked(cls, features: Tensor, padding: Tensor | None, offset: float = 0.0) -> "Memory":
+    def _masked(cls, features: Tensor, padding: Tensor | None, offset: float = 0.0) -> Memory:
         counted = features.new_zeros(1, *features.shape[2:], dtype=torch.bool) if padding is None else padding
         positions = sine_positions_2d(counted, features.shape[1], offset).flatten(1, 2).to(features.dtype)
         tokens = features.permute(0, 2, 3, 1).flatten(1, 2)

@@ -132,7 +132,7 @@ class EncodedSegments(NamedTuple):
     labels: NDArray[np.int64]
 
     @classmethod
-    def of(cls, segments: Segments) -> "EncodedSegments":
+    def of(cls, segments: Segments) -> EncodedSegments:
         return cls(encode_mask(_ids(len(segments.labels))[segments.numbers], coloured=True), segments.labels)
 
 
@@ -140,7 +140,9 @@ def write_panoptic_predictions(path: Path, found: Mapping[int, EncodedSegments],
     """The PNGs go in a folder that is named like the file."""
     sheets = []
     for image, (_, labels) in found.items():
-        segments = map(_Segment, _ids(len(labels))[1:].tolist(), np.array(truth.category_ids)[labels].tolist())
+        segments = map(
+            _Segment, _ids(len(labels))[1:].tolist(), np.array(truth.category_ids)[labels].tolist(), strict=True
+        )
         name = f"{PurePosixPath(truth.mask_names[image]).stem}.png"
         sheets.append(_Sheet(truth.image_ids[image].item(), name, list(segments)))
     if len({sheet.file_name for sheet in sheets}) < len(sheets):  # they came from several folders

@@ -15,8 +15,8 @@ Tally = NDArray[np.float64]
 def tally(truth: PanopticAnnotations, image: int, true: Segments, found: Segments) -> Tally:
     """Both are labelled with the places of their categories."""
     own, shape = truth.objects_of(image), (len(true.labels) + 1, len(found.labels) + 1)
-    table = np.bincount((true.numbers * shape[1] + found.numbers).ravel(), minlength=shape[0] * shape[1])
-    table = table.reshape(shape)[:, 1:]
+    counts = np.bincount((true.numbers * shape[1] + found.numbers).ravel(), minlength=shape[0] * shape[1])
+    table = counts.reshape(shape)[:, 1:]
     on_void, overlaps, areas = table[0], table[1:], table.sum(0)
     crowd, alike = truth.crowd[own], true.labels[:, None] == found.labels
     ious = overlaps / (truth.areas[own][:, None] + areas - overlaps - on_void).clip(1)

@@ -1,7 +1,7 @@
 """Decoding a COCO file: whole, or record by record when its faults are being listed."""
 
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -9,12 +9,11 @@ from vitrail_core.errors import InputError
 from vitrail_core.faults import fault, is_listing
 from vitrail_core.files import complaint, read_records
 
-File = TypeVar("File", bound=msgspec.Struct)
 UNREAD = "an image of no file"
 """The image_id of what stands in for a record that cannot be read, so that the later ones keep their places."""
 
 
-def read_coco(path: Path, schema: type[File], what: str) -> File:
+def read_coco[File: msgspec.Struct](path: Path, schema: type[File], what: str) -> File:
     """The `schema` has a list of records in each field."""
     try:
         return read_records(path, schema, what)

@@ -50,11 +50,11 @@ class Results(NamedTuple):
     scores: NDArray[np.float64]  # [N]
     masks: NDArray[np.object_] | None = None  # [N]: compressed run lengths, at the image's size
 
-    def only(self, kept: NDArray[np.bool_]) -> "Results":
+    def only(self, kept: NDArray[np.bool_]) -> Results:
         return Results(*(column if column is None else column[kept] for column in self))  # type: ignore[arg-type]
 
     @classmethod
-    def joined(cls, parts: Iterable["Results"]) -> "Results":
+    def joined(cls, parts: Iterable[Results]) -> Results:
         columns: Any = zip(*parts, strict=True)
         return cls(*(None if column[0] is None else np.concatenate(column) for column in columns))  # type: ignore[arg-type]
 
@@ -98,6 +98,6 @@ def write_results(path: Path, results: Results, truth: Annotations) -> None:
     ids = truth.image_ids[results.images].tolist(), np.array(truth.category_ids)[results.categories].tolist()
     boxes = repeat(None) if results.boxes is None else results.boxes.tolist()
     sizes = truth.sizes[results.images].tolist()
-    masks = repeat(None) if results.masks is None else map(RunLengths, sizes, results.masks)
+    masks = repeat(None) if results.masks is None else map(RunLengths, sizes, results.masks, strict=True)
     with replacing(path) as draft:
-        draft.write_bytes(json.encode(list(map(_Result, *ids, results.scores.tolist(), boxes, masks))))
+        draft.write_bytes(json.encode(list(map(_Result, *ids, results.scores.tolist(), boxes, masks, strict=False))))

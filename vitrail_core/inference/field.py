@@ -23,23 +23,23 @@ class Field:
     source_cells: float = 0  # that one row needs of a larger, earlier map
 
     @classmethod
-    def of(cls, maps: Tensor) -> "Field":
+    def of(cls, maps: Tensor) -> Field:
         """From [C, h, w]."""
         cells = maps.permute(1, 2, 0).contiguous()
         return cls(
             (maps.shape[1], maps.shape[2]), len(maps), maps.device, lambda start, stop: cells[start:stop].float()
         )
 
-    def then(self, step: Callable[[Tensor], Tensor], channels: int = 0) -> "Field":
+    def then(self, step: Callable[[Tensor], Tensor], channels: int = 0) -> Field:
         """A `step` on each row alone. It must not work in place."""
         return replace(
             self, rows=lambda start, stop: step(self.rows(start, stop)), channels=max(channels, self.channels)
         )
 
-    def cropped(self, shape: Shape) -> "Field":
+    def cropped(self, shape: Shape) -> Field:
         return self if shape == self.shape else replace(self.then(lambda band: band[:, : shape[1]]), shape=shape)
 
-    def resized(self, shape: Shape) -> "Field":
+    def resized(self, shape: Shape) -> Field:
         """Bilinearly, as `F.interpolate` does."""
         if shape == self.shape:
             return self
@@ -59,7 +59,7 @@ class Field:
         return replace(self, shape=shape, rows=rows, source_cells=scale * max(self.source_cells, self.shape[1]))
 
     @staticmethod
-    def mean(fields: Sequence["Field"], corners: Sequence[Shape], shape: Shape) -> "Field":
+    def mean(fields: Sequence[Field], corners: Sequence[Shape], shape: Shape) -> Field:
         """Of fields that lie with their top left at the `corners`. Together they must cover the `shape`."""
         first = fields[0]
         if len(fields) == 1:

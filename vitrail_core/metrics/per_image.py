@@ -1,7 +1,7 @@
 """Metrics that keep one small record of each image, on the host."""
 
 from abc import abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from torch import Tensor, distributed
 from torchmetrics import Metric
@@ -9,10 +9,8 @@ from torchmetrics import Metric
 from vitrail_core.exchange import PADDING
 from vitrail_core.metrics.rows import as_tensors
 
-Record = TypeVar("Record")
 
-
-class PerImageMetric(Metric, Generic[Record]):
+class PerImageMetric[Record](Metric):
     """Each image counts once, however the images were shared out or repeated.
 
     After `compute`, and until the next update, `scored` holds the records of all processes, in the images' order.

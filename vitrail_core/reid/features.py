@@ -48,7 +48,7 @@ class Features(NamedTuple):
             np.savez(draft, adapted=self.adapted, **arrays)
 
     @classmethod
-    def read(cls, path: Path, retrieval: RetrievalSet) -> "Features":
+    def read(cls, path: Path, retrieval: RetrievalSet) -> Features:
         arrays = _read_arrays(path, largest=8 * WIDEST * len(retrieval))
         orders = {split: _order(path, arrays, split, getattr(retrieval, split).names.tolist()) for split in SPLITS}
 

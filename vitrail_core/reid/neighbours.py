@@ -1,6 +1,7 @@
 """Squared Euclidean distances between features, without ever holding all pairs."""
 
 import warnings
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ def find_neighbours(features: Tensor, count: int, queries: int = 0) -> Neighbour
         farthest[own] = farthest[own].maximum(distances.amax(1))
 
     starts = [*range(0, queries, BLOCK), *range(queries, total, BLOCK)]
-    blocks = list(map(slice, starts, [*starts[1:], total]))
+    blocks = [slice(*ends) for ends in pairwise([*starts, total])]
     for number, rows in enumerate(blocks):
         for columns in blocks[number:]:
             distances = linear(left[rows], right[columns])

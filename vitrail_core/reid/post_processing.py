@@ -65,13 +65,13 @@ class PostProcessing:
             verify_cameras(distances, known.cameras)
         return distances
 
-    def possible(self, evidence: Evidence, known: Circumstances) -> "PostProcessing":
+    def possible(self, evidence: Evidence, known: Circumstances) -> PostProcessing:
         steps = self
         for name in lacking(evidence, known):
             steps = replace(steps, **STEPS[name])
         return steps
 
-    def one_by_one(self) -> Iterator[tuple[str, "PostProcessing"]]:
+    def one_by_one(self) -> Iterator[tuple[str, PostProcessing]]:
         """Each step that is on, with those before it."""
         names = [name for name, off in STEPS.items() if replace(self, **off) != self]
         for place, name in enumerate(names, 1):

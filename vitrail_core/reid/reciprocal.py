@@ -61,7 +61,7 @@ def jaccard_similarities(codes: csr_array, others: csr_array) -> Iterator[tuple[
     holders = others.T.tocsr()
     work = np.bincount(rows_of(codes), np.diff(holders.indptr)[codes.indices], codes.shape[0]).cumsum() // PIECE
     starts = [0, *np.flatnonzero(np.diff(work)) + 1]
-    for own in map(slice, starts, [*starts[1:], len(work)]):
+    for own in map(slice, starts, [*starts[1:], len(work)], strict=True):
         piece = codes[own]
         meetings = holders[piece.indices]
         np.minimum(meetings.data, piece.data.repeat(np.diff(meetings.indptr)), out=meetings.data)

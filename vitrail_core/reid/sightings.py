@@ -29,7 +29,7 @@ class Sightings:
     def paths(self) -> list[Path]:
         return list(map(self.path, range(len(self))))
 
-    def only(self, kept: NDArray[np.bool_]) -> "Sightings":
+    def only(self, kept: NDArray[np.bool_]) -> Sightings:
         cameras = None if self.cameras is None else self.cameras[kept]
         return Sightings(self.folder, self.names[kept], self.identities[kept], cameras)
 

@@ -14,7 +14,7 @@ Confusion = NDArray[np.int64]
 def confusion(true: NDArray[np.int16], predicted: NDArray[np.int16]) -> Confusion:
     """Of one image's [H, W] maps, without the pixels that the truth ignores."""
     pairs, pixels = np.unique(true.astype(np.int32) << 16 | predicted.astype(np.uint16), return_counts=True)
-    cells = np.stack([pairs >> 16, pairs.astype(np.int16), pixels], axis=1)
+    cells: Confusion = np.stack([pairs >> 16, pairs.astype(np.int16), pixels], axis=1)
     return cells[cells[:, 0] != IGNORED]
 
 

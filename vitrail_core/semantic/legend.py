@@ -64,7 +64,7 @@ class Legend:
     def check(self, masks: Sequence[Path], predicted: bool = False) -> None:
         """Try a spread of the masks, and go on for as long as they look misread."""
         seen: set[int] = set()
-        for tried, place in enumerate(np.random.default_rng(0).permutation(len(masks))[:1000], start=1):
+        for tried, place in enumerate(np.random.default_rng(0).permutation(len(masks))[:1000].tolist(), start=1):
             with passable():
                 seen.update(np.unique(self.read(masks[place])).tolist())
             if tried >= 16 and not self._misreading(seen, predicted):

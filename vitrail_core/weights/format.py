@@ -27,7 +27,7 @@ class Weights:
     preprocessing: AnyPreprocessing | None  # a bare state dict brings none
     tensors: dict[str, Tensor]
     class_ids: tuple[int | None, ...] = ()  # the dataset's own id for each column, if it has such ids
-    as_timm: "Weights | None" = None  # of a timm model that has moved onto our blocks: the same, for a TimmClassifier
+    as_timm: Weights | None = None  # of a timm model that has moved onto our blocks: the same, for a TimmClassifier
     things: tuple[bool, ...] = ()  # for panoptic weights: whether each column is a thing
 
 
