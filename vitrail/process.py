@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,13 @@ MOST_KEPT_BYTES = 2**31 - 1
 
 def tune_process() -> None:
     keep_freed_memory()
-    atexit.register(gc.freeze)  # or the interpreter would search all of torch for cycles on its way out
+    atexit.register(_leave_quickly)
+
+
+def _leave_quickly() -> None:
+    """Searching all of torch for cycles on the way out takes over a second. Triton would then list its own as leaks."""
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def keep_freed_memory() -> None:

@@ -71,7 +71,7 @@ def read_records[T](path: Path, schema: type[T], what: str) -> T:
 def complaint(error: Exception) -> str:
     """msgspec's, without the sign that it gives the root."""
     if isinstance(error, RecursionError):
-        return "it nests past the limit of about 900 levels"
+        return "it nests past the limit, which is thousands of levels"
     return one_line(error).replace("$.", "").replace("$", "")
 
 

@@ -72,7 +72,7 @@ def test_the_size_of_annotations_and_of_lists(data):
 
 
 def test_nesting(data):
-    deep = "[" * 100_000 + "]" * 100_000
+    deep = "[" * 10**7 + "]" * 10**7
     file_of(data, "val").write_text(f'{{"info": {deep}}}')
     (data / "val.json").write_text(f'{{"more": {deep}}}')
     assert "levels" in refusal("score", "coco", "none.json", "--data.val_annotations", file_of(data, "val"))

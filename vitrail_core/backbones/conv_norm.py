@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
-from vitrail_core.cudnn import RectifiedConvolution, can_fuse
 from vitrail_core.packing import PackedConvolution, can_pack, is_traced
 
 
@@ -75,8 +74,6 @@ def _folded(conv: nn.Conv2d, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tens
 
 
 def _convolved(conv: nn.Conv2d, weight: Tensor, bias: Tensor, x: Tensor, skip: Tensor | None, relu: bool) -> Tensor:
-    if relu and can_fuse(x):
-        return RectifiedConvolution.apply(x, weight, bias, skip, conv)
     return _finished(F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups), skip, relu)
 
 
