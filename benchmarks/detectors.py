@@ -47,10 +47,9 @@ def _last_logits(outputs: Any) -> Tensor:
 
 def _theirs(match: Match, model: Any, form: Form, turns: Turns) -> None:
     setting, data = match.setting, match.data(group_by_shape=False)
-    model, processor = (
-        setting.peer(model, form, match.training, sizes_vary=True),
-        _part(match.recipe, "ImageProcessor")(),
-    )
+    in_parts = match.recipe != "detr-r50"  # whole, Deformable DETR compiles for a quarter of an hour, more than once
+    model = setting.peer(model, form, match.training, sizes_vary=True, in_parts=in_parts)
+    processor = _part(match.recipe, "ImageProcessor")()
     split, maker = data.train_split if match.training else data.eval_split, data.train_batch_maker()
 
     def outputs(inputs: Any) -> Any:
