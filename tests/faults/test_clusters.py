@@ -22,7 +22,8 @@ def evaluate_each(commands, processes):
         assert main([*map(str, words), "--trainer.devices", str(processes), "--out", f"{name}-{processes}"]) == 0
 
 
-@pytest.mark.parametrize("processes", [pytest.param(2, marks=pytest.mark.slow), 3])
+@pytest.mark.slow
+@pytest.mark.parametrize("processes", [2, 3])
 def test_every_tasks_figures_are_those_of_one_process(run_of, processes):
     """No set divides evenly, and the small ones have one image, or one batch of re-identification's."""
     commands = {}
@@ -73,7 +74,8 @@ def on_two_nodes(starter, *words, **variables):
     return outcomes
 
 
-@pytest.mark.parametrize("starter", ["torchrun", pytest.param("slurm", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("starter", ["torchrun", "slurm"])
 def test_two_nodes_train_resume_and_evaluate_in_one_folder_and_one_wandb_run(cli, tiny, starter):
     words = ("reproduce", tiny, *SABOTAGED)
     for node in on_two_nodes(starter, *words, FAULT="term:5"):
