@@ -14,7 +14,7 @@ def load(
     threshold: float = 0.5,
     device: str | None = None,
     overrides: dict[str, Any] | None = None,
-) -> Predictor[Any]:
+) -> "Predictor[Any]":  # noqa: UP037 (it is imported only for type checks, and `inspect.signature` would look it up)
     """A predictor for a finished run, or for a recipe and `weights`.
 
     It runs on a GPU if there is one, unless a `device` is named. `overrides` are as on the command line, such as
