@@ -47,7 +47,8 @@ def _last_logits(outputs: Any) -> Tensor:
 
 def _theirs(match: Match, model: Any, form: Form, turns: Turns) -> None:
     setting, data = match.setting, match.data(group_by_shape=False)
-    in_parts = match.recipe != "detr-r50"  # whole, Deformable DETR compiles for a quarter of an hour, more than once
+    # Whole, Deformable DETR compiles for a quarter of an hour, more than once.
+    in_parts = match.training or match.recipe != "detr-r50"
     model = setting.peer(model, form, match.training, sizes_vary=True, in_parts=in_parts)
     processor = _part(match.recipe, "ImageProcessor")()
     split, maker = data.train_split if match.training else data.eval_split, data.train_batch_maker()

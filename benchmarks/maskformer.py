@@ -59,7 +59,7 @@ def _without_the_first_state(model: nn.Module, inputs: Any, outputs: Any) -> Non
 
 def _their_steps(match: Match, model: Any, form: Form, turns: Turns) -> None:
     setting, processor, data = match.setting, _processor(), match.data()
-    model, maker = setting.peer(model, form, training=True, sizes_vary=True), data.train_batch_maker()
+    model, maker = setting.peer(model, form, training=True, sizes_vary=True, in_parts=True), data.train_batch_maker()
     model.config.use_auxiliary_loss = True
     model.model.register_forward_hook(_without_the_first_state)
     for module in model.modules():

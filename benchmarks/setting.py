@@ -59,12 +59,12 @@ class Setting:
         return tensors.to(self.device, memory_format=layout)
 
     def peer(self, model: Any, form: Form, training: bool, sizes_vary: bool = False, in_parts: bool = False) -> Any:
-        """Inductor cannot train a whole detector on varying sizes, so there it gets the repeated parts."""
+        """`in_parts` compiles only the repeated parts: Inductor cannot train a whole detector on varying sizes."""
         model = self.placed(model, form).train(training)
         torch.backends.cudnn.benchmark = form is not Form.SHIPPED and not sizes_vary
         if form is Form.COMPILED:
             torch._dynamo.config.recompile_limit, torch._inductor.config.freezing = 64, not training
-            for part in _repeated_parts(model) if in_parts or (sizes_vary and training) else [model]:
+            for part in _repeated_parts(model) if in_parts else [model]:
                 part.compile(dynamic=sizes_vary)
         return model
 

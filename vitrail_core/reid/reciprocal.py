@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 
 import numpy as np
 import torch
@@ -61,7 +62,7 @@ def jaccard_similarities(codes: csr_array, others: csr_array) -> Iterator[tuple[
     holders = others.T.tocsr()
     work = np.bincount(rows_of(codes), np.diff(holders.indptr)[codes.indices], codes.shape[0]).cumsum() // PIECE
     starts = [0, *np.flatnonzero(np.diff(work)) + 1]
-    for own in map(slice, starts, [*starts[1:], len(work)], strict=True):
+    for own in starmap(slice, pairwise([*starts, len(work)])):
         piece = codes[own]
         meetings = holders[piece.indices]
         np.minimum(meetings.data, piece.data.repeat(np.diff(meetings.indptr)), out=meetings.data)
